@@ -1,0 +1,99 @@
+//! The table of error codes: Trino's name, who is at fault, SQLSTATE and gRPC status.
+
+/// Who or what is at fault.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ErrorKind {
+    User,
+    Resources,
+    /// Storage, a metastore or a table's own files.
+    External,
+    /// A bug of ours.
+    Internal,
+}
+
+/// The gRPC status codes that we use, with their numbers on the wire.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum GrpcStatus {
+    Cancelled = 1,
+    InvalidArgument = 3,
+    NotFound = 5,
+    AlreadyExists = 6,
+    PermissionDenied = 7,
+    ResourceExhausted = 8,
+    FailedPrecondition = 9,
+    Unimplemented = 12,
+    Internal = 13,
+    Unavailable = 14,
+    DataLoss = 15,
+}
+
+macro_rules! error_codes {
+    ($($code:ident $name:literal $kind:ident $sqlstate:literal $grpc:ident;)+) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum ErrorCode {
+            $($code,)+
+        }
+
+        impl ErrorCode {
+            /// The name that Trino gives this error.
+            pub fn name(self) -> &'static str {
+                match self { $(Self::$code => $name,)+ }
+            }
+
+            pub fn kind(self) -> ErrorKind {
+                match self { $(Self::$code => ErrorKind::$kind,)+ }
+            }
+
+            pub fn sqlstate(self) -> &'static str {
+                match self { $(Self::$code => $sqlstate,)+ }
+            }
+
+            pub fn grpc_status(self) -> GrpcStatus {
+                match self { $(Self::$code => GrpcStatus::$grpc,)+ }
+            }
+        }
+    };
+}
+
+error_codes! {
+    GenericUserError         "GENERIC_USER_ERROR"          User      "42000" InvalidArgument;
+    SyntaxError              "SYNTAX_ERROR"                User      "42601" InvalidArgument;
+    QueryTextTooLarge        "QUERY_TEXT_TOO_LARGE"        User      "54001" InvalidArgument;
+    NotSupported             "NOT_SUPPORTED"               User      "0A000" Unimplemented;
+    PermissionDenied         "PERMISSION_DENIED"           User      "42501" PermissionDenied;
+    UserCanceled             "USER_CANCELED"               User      "57014" Cancelled;
+    NotFound                 "NOT_FOUND"                   User      "42704" NotFound;
+    CatalogNotFound          "CATALOG_NOT_FOUND"           User      "3D000" NotFound;
+    SchemaNotFound           "SCHEMA_NOT_FOUND"            User      "3F000" NotFound;
+    TableNotFound            "TABLE_NOT_FOUND"             User      "42P01" NotFound;
+    ColumnNotFound           "COLUMN_NOT_FOUND"            User      "42703" InvalidArgument;
+    FunctionNotFound         "FUNCTION_NOT_FOUND"          User      "42883" InvalidArgument;
+    ProcedureNotFound        "PROCEDURE_NOT_FOUND"         User      "42883" NotFound;
+    MissingCatalogName       "MISSING_CATALOG_NAME"        User      "3D000" InvalidArgument;
+    MissingSchemaName        "MISSING_SCHEMA_NAME"         User      "3F000" InvalidArgument;
+    AmbiguousName            "AMBIGUOUS_NAME"              User      "42702" InvalidArgument;
+    SchemaAlreadyExists      "SCHEMA_ALREADY_EXISTS"       User      "42P06" AlreadyExists;
+    TableAlreadyExists       "TABLE_ALREADY_EXISTS"        User      "42P07" AlreadyExists;
+    SchemaNotEmpty           "SCHEMA_NOT_EMPTY"            User      "2BP01" FailedPrecondition;
+    TypeMismatch             "TYPE_MISMATCH"               User      "42804" InvalidArgument;
+    InvalidArguments         "INVALID_ARGUMENTS"           User      "22023" InvalidArgument;
+    InvalidFunctionArgument  "INVALID_FUNCTION_ARGUMENT"   User      "22023" InvalidArgument;
+    InvalidProcedureArgument "INVALID_PROCEDURE_ARGUMENT"  User      "22023" InvalidArgument;
+    InvalidSchemaProperty    "INVALID_SCHEMA_PROPERTY"     User      "22023" InvalidArgument;
+    InvalidSessionProperty   "INVALID_SESSION_PROPERTY"    User      "22023" InvalidArgument;
+    InvalidParameterUsage    "INVALID_PARAMETER_USAGE"     User      "42P02" InvalidArgument;
+    InvalidCastArgument      "INVALID_CAST_ARGUMENT"       User      "22P02" InvalidArgument;
+    DivisionByZero           "DIVISION_BY_ZERO"            User      "22012" InvalidArgument;
+    NumericValueOutOfRange   "NUMERIC_VALUE_OUT_OF_RANGE"  User      "22003" InvalidArgument;
+    NotInTransaction         "NOT_IN_TRANSACTION"          User      "25P01" FailedPrecondition;
+    TransactionAborted       "TRANSACTION_ALREADY_ABORTED" User      "25P02" FailedPrecondition;
+    ConfigurationInvalid     "CONFIGURATION_INVALID"       User      "F0000" FailedPrecondition;
+    ExceededMemoryLimit      "EXCEEDED_LOCAL_MEMORY_LIMIT" Resources "53200" ResourceExhausted;
+    ServerShuttingDown       "SERVER_SHUTTING_DOWN"        Resources "57P01" Unavailable;
+    UnsupportedTableType     "UNSUPPORTED_TABLE_TYPE"      External  "42809" FailedPrecondition;
+    MetastoreError           "HIVE_METASTORE_ERROR"        External  "58000" Unavailable;
+    FilesystemError          "DELTA_LAKE_FILESYSTEM_ERROR" External  "58030" FailedPrecondition;
+    InvalidTable             "DELTA_LAKE_INVALID_TABLE"    External  "XX001" FailedPrecondition;
+    BadData                  "DELTA_LAKE_BAD_DATA"         External  "XX001" DataLoss;
+    Internal                 "GENERIC_INTERNAL_ERROR"      Internal  "XX000" Internal;
+}

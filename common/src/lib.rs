@@ -1,0 +1,7 @@
+//! What every Sandbar crate shares: errors with their codes, names and settings.
+
+mod error;
+pub mod names;
+
+pub use error::{Error, ErrorCode, ErrorKind, GrpcStatus, Result};
+pub use names::TableName;

@@ -1,0 +1,52 @@
+//! Names of catalog objects, and how they are written into SQL and messages.
+
+use std::fmt;
+
+/// A fully qualified table name. As in Trino, names are case-insensitive and held in lower case.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct TableName {
+    pub catalog: String,
+    pub schema: String,
+    pub table: String,
+}
+
+impl TableName {
+    pub fn new(catalog: &str, schema: &str, table: &str) -> Self {
+        Self {
+            catalog: catalog.to_lowercase(),
+            schema: schema.to_lowercase(),
+            table: table.to_lowercase(),
+        }
+    }
+}
+
+impl fmt::Display for TableName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [catalog, schema, table] =
+            [&self.catalog, &self.schema, &self.table].map(|part| quote_identifier(part));
+        write!(f, "{catalog}.{schema}.{table}")
+    }
+}
+
+/// The name as SQL, in double quotes unless it is a plain lower-case word.
+pub fn quote_identifier(name: &str) -> String {
+    let is_plain = name.starts_with(|c: char| !c.is_ascii_digit())
+        && name.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '_'));
+    if is_plain {
+        name.to_owned()
+    } else {
+        format!("\"{}\"", name.replace('"', "\"\""))
+    }
+}
+
+/// The text as a SQL string literal.
+pub fn quote_string(text: &str) -> String {
+    format!("'{}'", text.replace('\'', "''"))
+}
+
+/// The candidate that is fewest edits away from `name`.
+pub fn nearest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    candidates
+        .into_iter()
+        .min_by_key(|candidate| strsim::damerau_levenshtein(name, candidate))
+}
