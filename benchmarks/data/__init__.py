@@ -1,0 +1,1 @@
+"""Makers of Delta tables, for the benchmarks and the interop tests."""

@@ -1,0 +1,73 @@
+"""A real `sandbar serve` on free ports, with clients for both of its protocols."""
+
+import csv
+import io
+import re
+import subprocess
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import adbc_driver_flightsql
+import pyarrow as pa
+from adbc_driver_manager import AdbcConnection, AdbcStatement
+
+from benchmarks.services.process import delta_catalog_properties, run_service, write_properties
+
+READY = re.compile(r"^sandbar ready: postgres=(\S+) flight=(\S+) ", re.MULTILINE)
+PSQL_NULL = r"\N"
+
+
+class PsqlError(Exception):
+    """psql failed; the message is what it printed."""
+
+
+@dataclass(frozen=True)
+class Sandbar:
+    pid: int
+    postgres_uri: str
+    flight_uri: str
+    connection: AdbcConnection
+
+    def query(self, sql: str) -> pa.Table:
+        """Over Flight SQL. Unlike a DB-API cursor, this does not prepare the statement first."""
+        with AdbcStatement(self.connection) as statement:
+            statement.set_sql_query(sql)
+            stream, _ = statement.execute_query()
+            with pa.RecordBatchReader.from_stream(stream) as reader:
+                return reader.read_all()
+
+    def psql(self, sql: str) -> str:
+        """What real psql prints, for `parse_csv`."""
+        options = ["--no-psqlrc", "--csv", "--tuples-only", f"--pset=null={PSQL_NULL}"]
+        command = ["psql", *options, f"--command={sql}", self.postgres_uri]
+        done = subprocess.run(command, capture_output=True, encoding="utf-8", check=False)
+        if done.returncode != 0:
+            raise PsqlError(done.stderr.strip())
+        return done.stdout
+
+
+def parse_csv(output: str) -> list[list[str | None]]:
+    rows = csv.reader(io.StringIO(output))
+    return [[None if cell == PSQL_NULL else cell for cell in row] for row in rows]
+
+
+def write_catalog(folder: Path, properties: Mapping[str, str]) -> Path:
+    """Makes a folder for `--conf` with one catalog, `delta`, whose metastore is in `folder`."""
+    catalog = {**delta_catalog_properties(folder / "metastore"), **properties}
+    write_properties(folder / "conf/catalog/delta.properties", catalog)
+    return folder / "conf"
+
+
+@contextmanager
+def run_sandbar(binary: Path, arguments: Sequence[str], log_folder: Path) -> Iterator[Sandbar]:
+    ports = [f"--{protocol}-port=0" for protocol in ("pg", "flight", "http")]
+    with run_service([binary, "serve", *ports, *arguments], log_folder / "sandbar.log") as service:
+        ready = service.wait_for(lambda: READY.search(service.log.read_text()), interval=0.002)
+        postgres_uri, flight_uri = f"postgresql://sandbar@{ready[1]}/delta", f"grpc://{ready[2]}"
+        with (
+            adbc_driver_flightsql.connect(flight_uri) as database,
+            AdbcConnection(database) as connection,
+        ):
+            yield Sandbar(service.process.pid, postgres_uri, flight_uri, connection)

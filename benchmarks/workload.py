@@ -1,0 +1,63 @@
+"""What an engine is asked to do. Workers import this, so it needs only the standard library."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class S3Access:
+    endpoint: str
+    region: str
+    access_key: str
+    secret_key: str
+
+    def catalog_properties(self) -> dict[str, str]:
+        """Under Trino's names, which are Sandbar's too."""
+        return {
+            "fs.native-s3.enabled": "true",
+            "s3.endpoint": self.endpoint,
+            "s3.region": self.region,
+            "s3.path-style-access": "true",
+            "s3.aws-access-key": self.access_key,
+            "s3.aws-secret-key": self.secret_key,
+        }
+
+
+@dataclass(frozen=True)
+class Query:
+    name: str
+    sql: str
+    order_by: tuple[str, ...] = ()
+    """The output columns that the rows are sorted by. Rows that tie may come in any order."""
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    folder: Path
+    """Holds a Delta table for each of `tables`. The right answers are always read from here."""
+    tables: tuple[str, ...]
+    queries: tuple[Query, ...]
+    s3: S3Access | None = None
+    s3_prefix: str | None = None
+    """Where a copy of `folder` lies, for the engines to read instead."""
+    needs_delta_log: bool = False
+    """The Parquet files alone give other answers, or the log is what is being measured."""
+    process_per_query: bool = False
+    """Start each engine anew for each query, and count that in the query's first run."""
+
+    @property
+    def root(self) -> str:
+        return self.s3_prefix or str(self.folder)
+
+    @property
+    def locations(self) -> dict[str, str]:
+        return {table: f"{self.root}/{table}" for table in self.tables}
+
+
+@dataclass(frozen=True)
+class Suite:
+    workloads: list[Workload]
+    """Any after the first are variants of it, and are reported against it."""
+    engines: list[str]
+    """Run unless others are chosen. The first is the one that ratios refer to."""
