@@ -9,7 +9,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from benchmarks.engines import arrow_rows
-from benchmarks.engines.duckdb import attach_delta, open_database
+from benchmarks.engines.duckdb import delta_connection
 from benchmarks.events import TextRow, as_text
 from benchmarks.workload import Query, Workload
 from benchmarks.workspace import digest
@@ -77,10 +77,11 @@ def right_answers(workload: Workload) -> dict[str, Answer]:
     paths = {query: kept / f"{digest(repr(query))}.json" for query in workload.queries}
     if missing := [query for query, path in paths.items() if not path.exists()]:
         kept.mkdir(exist_ok=True)
-        with open_database(kept) as database:
-            attach_delta(database, {name: str(workload.folder / name) for name in workload.tables})
+        with delta_connection(kept) as duckdb:
+            for table in workload.tables:
+                duckdb.open_table(table, str(workload.folder / table))
             for query in missing:
-                _save(_answer(query, database.execute(query.sql).to_arrow_table()), paths[query])
+                _save(_answer(query, duckdb.execute(query.sql)), paths[query])
     return {query.name: Answer(**json.loads(path.read_text())) for query, path in paths.items()}
 
 

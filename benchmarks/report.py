@@ -32,7 +32,7 @@ def _workload_parts(result: WorkloadResult) -> Iterator[str]:
     yield f"Repeat run, ms.{note}"
     yield _per_query(result.queries, {name: engine.repeats for name, engine in engines.items()})
     includes_open = all(engine.open_seconds is None for engine in engines.values())
-    yield f"First run{' with start and open' if includes_open else ''}, ms."
+    yield f"First run{' with opening the table' if includes_open else ''}, ms."
     yield _per_query(result.queries, {name: engine.firsts for name, engine in engines.items()})
     problems = [
         f"- {name}, {query}: {' '.join(outcome.problem.split())[:500]}"
@@ -45,7 +45,7 @@ def _workload_parts(result: WorkloadResult) -> Iterator[str]:
 
 
 def _summary(engines: dict[str, EngineResult]) -> str:
-    header = ["Engine", "Version", "Right answers", "Start and open, ms", "First run, ms"]
+    header = ["Engine", "Version", "Right answers", "Open, ms", "First run, ms"]
     rows = [[*header, "Repeat run, ms", "Peak memory, MiB"]]
     for name, engine in engines.items():
         right = sum(not query.problem for query in engine.queries.values())

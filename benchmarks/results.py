@@ -7,17 +7,17 @@ from dataclasses import dataclass, field
 @dataclass
 class QueryResult:
     seconds: list[float] = field(default_factory=list)
-    """The first run, then each repeat."""
+    """The first run, then each repeat. Empty if any of them did not finish."""
     problem: str | None = None
-    """An error or a wrong answer, in any run. Such a query has no time."""
+    """An error or a wrong answer, in any run."""
 
     @property
     def first(self) -> float | None:
-        return None if self.problem else self.seconds[0]
+        return self.seconds[0] if self.seconds else None
 
     @property
     def repeat(self) -> float | None:
-        return None if self.problem else statistics.median(self.seconds[1:])
+        return statistics.median(self.seconds[1:]) if self.seconds else None
 
 
 @dataclass
@@ -25,7 +25,7 @@ class EngineResult:
     queries: dict[str, QueryResult]
     version: str = "unknown"
     open_seconds: float | None = None
-    """Starting the engine and opening or loading the tables, unless the first runs include it."""
+    """Opening or loading the tables, unless the first runs include it."""
     peak_memory_bytes: int = 0
 
     @property

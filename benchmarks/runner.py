@@ -35,9 +35,10 @@ def measure(
                 _record(result, event, answers)
         for query in queries:
             outcome = result.queries[query.name]
-            if not outcome.problem and len(outcome.seconds) <= options.repeats:
-                outcome.problem = f"the engine's process ended early, with status {status}"
-            if workload.process_per_query and outcome.seconds:
+            if len(outcome.seconds) <= options.repeats:
+                outcome.seconds.clear()
+                outcome.problem = outcome.problem or f"the engine ended with status {status}"
+            elif workload.process_per_query:
                 outcome.seconds[0] += result.open_seconds or 0
     return replace(result, open_seconds=None) if workload.process_per_query else result
 

@@ -22,8 +22,10 @@ from benchmarks.workload import Query
 def run_job(job: Job) -> Iterator[Event]:
     module, function = job.engine.connect.split(".")
     connect = getattr(importlib.import_module(f"benchmarks.engines.{module}"), function)
-    start = time.perf_counter()
     with connect(job) as connection:
+        start = time.perf_counter()
+        for table, location in job.workload.locations.items():
+            connection.open_table(table, location)
         yield Opened(connection.version, time.perf_counter() - start)
         # Whole passes, so that a repeat is fast only if the whole workload stays cached.
         for _ in range(1 + job.repeats):

@@ -44,7 +44,7 @@ class Workload:
     needs_delta_log: bool = False
     """The Parquet files alone give other answers, or the log is what is being measured."""
     process_per_query: bool = False
-    """Start each engine anew for each query, and count that in the query's first run."""
+    """Start each engine anew for each query, and count opening the tables in its first run."""
 
     @property
     def root(self) -> str:

@@ -51,8 +51,10 @@ class Job:
 @dataclass(frozen=True)
 class Connection(Generic[Result]):
     version: str
+    open_table: Callable[[str, str], object]
+    """Makes a table known, or loads it, given its name and location. Timed apart."""
     execute: Callable[[str], Result]
-    """The timed part: runs a query, and fetches its whole result in the client's cheapest form."""
+    """Runs a query, and fetches its whole result in the client's cheapest form. Timed."""
     rows: Callable[[Result], Rows]
     server_pid: int | None = None
     """Whose memory to report, where the engine is not in the worker's own process."""

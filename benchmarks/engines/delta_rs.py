@@ -14,10 +14,9 @@ from benchmarks.engines import Connection, Job, arrow_rows
 @contextmanager
 def connect(job: Job) -> Iterator[Connection[Any]]:
     session = QueryBuilder()
-    for table, location in job.workload.locations.items():
-        session.register(table, DeltaTable(location))
     yield Connection(
         version("deltalake"),
+        lambda table, location: session.register(table, DeltaTable(location)),
         lambda sql: session.execute(sql).read_all(),
         lambda result: arrow_rows(pa.table(result)),
     )

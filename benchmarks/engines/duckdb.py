@@ -15,51 +15,58 @@ from benchmarks.sql import quote_text
 from benchmarks.workload import S3Access
 
 
-def open_database(scratch: Path) -> duckdb.DuckDBPyConnection:
-    spill = str(scratch / "duckdb-spill")
-    return duckdb.connect(config={"autoinstall_known_extensions": False, "temp_directory": spill})
-
-
-def attach_delta(database: duckdb.DuckDBPyConnection, locations: dict[str, str]) -> None:
-    _load_extension(database, "delta")
-    for table, location in locations.items():
-        database.execute(f"ATTACH {quote_text(location)} AS {table} (TYPE delta, PIN_SNAPSHOT)")
-
-
 @contextmanager
 def on_delta(job: Job) -> Iterator[Connection[Any]]:
-    with open_database(job.scratch) as database:
-        if job.workload.s3:
-            _use_s3(database, job.workload.s3)
-        attach_delta(database, job.workload.locations)
-        yield _connection(database.execute)
+    with delta_connection(job.scratch, job.workload.s3) as connection:
+        yield connection
 
 
 @contextmanager
 def on_parquet(job: Job) -> Iterator[Connection[Any]]:
-    with open_database(job.scratch) as database:
-        _create_from_files(database, job, "VIEW")
-        yield _connection(database.sql)
+    with _open_database(job.scratch) as database:
+        yield _parquet_connection(database, "VIEW")
 
 
 @contextmanager
 def in_memory(job: Job) -> Iterator[Connection[Any]]:
-    with open_database(job.scratch) as database:
-        _create_from_files(database, job, "TABLE")
-        yield _connection(database.sql)
+    with _open_database(job.scratch) as database:
+        yield _parquet_connection(database, "TABLE")
 
 
-def _connection(run: Callable[[str], Any]) -> Connection[Any]:
+@contextmanager
+def delta_connection(scratch: Path, s3: S3Access | None = None) -> Iterator[Connection[Any]]:
+    with _open_database(scratch) as database:
+        _load_extension(database, "delta")
+        if s3:
+            _use_s3(database, s3)
+
+        def attach(table: str, location: str) -> None:
+            database.execute(f"ATTACH {quote_text(location)} AS {table} (TYPE delta, PIN_SNAPSHOT)")
+
+        yield _connection(attach, database.execute)
+
+
+def _parquet_connection(database: duckdb.DuckDBPyConnection, kind: str) -> Connection[Any]:
+    def create(table: str, location: str) -> None:
+        _, files = replay(Path(location))
+        paths = sorted(quote_text(f"{location}/{unquote(file['path'])}") for file in files)
+        database.execute(f"CREATE {kind} {table} AS FROM read_parquet([{', '.join(paths)}])")
+
+    return _connection(create, database.sql)
+
+
+def _connection(
+    open_table: Callable[[str, str], None], run: Callable[[str], Any]
+) -> Connection[Any]:
     """`run` is the quicker way to Arrow: 1.5's `sql` binds twice, and 2.0's `execute` copies."""
-    return Connection(duckdb.__version__, lambda sql: run(sql).to_arrow_table(), arrow_rows)
+    return Connection(
+        duckdb.__version__, open_table, lambda sql: run(sql).to_arrow_table(), arrow_rows
+    )
 
 
-def _create_from_files(database: duckdb.DuckDBPyConnection, job: Job, kind: str) -> None:
-    for table in job.workload.tables:
-        folder = job.workload.folder / table
-        _, files = replay(folder)
-        paths = ", ".join(sorted(quote_text(folder / unquote(file["path"])) for file in files))
-        database.execute(f"CREATE {kind} {table} AS FROM read_parquet([{paths}])")
+def _open_database(scratch: Path) -> duckdb.DuckDBPyConnection:
+    spill = str(scratch / "duckdb-spill")
+    return duckdb.connect(config={"autoinstall_known_extensions": False, "temp_directory": spill})
 
 
 def _load_extension(database: duckdb.DuckDBPyConnection, name: str) -> None:

@@ -13,24 +13,24 @@ from benchmarks.sql import register_table
 
 @contextmanager
 def over_flight(job: Job) -> Iterator[Connection[Any]]:
-    with _serve(job) as (server, version):
-        yield Connection(version, server.query, arrow_rows, server.pid)
-
-
-@contextmanager
-def without_cache(job: Job) -> Iterator[Connection[Any]]:
-    with over_flight(replace(job, settings=[*job.settings, "cache.max-size=0B"])) as connection:
+    with _serve(job) as (_, connection):
         yield connection
 
 
 @contextmanager
-def through_psql(job: Job) -> Iterator[Connection[str]]:
-    with _serve(job) as (server, version):
-        yield Connection(version, server.psql, parse_csv, server.pid)
+def without_cache(job: Job) -> Iterator[Connection[Any]]:
+    with _serve(replace(job, settings=[*job.settings, "cache.max-size=0B"])) as (_, connection):
+        yield connection
 
 
 @contextmanager
-def _serve(job: Job) -> Iterator[tuple[Sandbar, str]]:
+def through_psql(job: Job) -> Iterator[Connection[Any]]:
+    with _serve(job) as (server, connection):
+        yield replace(connection, execute=server.psql, rows=parse_csv)
+
+
+@contextmanager
+def _serve(job: Job) -> Iterator[tuple[Sandbar, Connection[Any]]]:
     assert job.program is not None
     workload = job.workload
     conf = write_catalog(job.scratch, workload.s3.catalog_properties() if workload.s3 else {})
@@ -38,7 +38,9 @@ def _serve(job: Job) -> Iterator[tuple[Sandbar, str]]:
     arguments += [f"--set={setting}" for setting in job.settings]
     version = subprocess.check_output([job.program, "--version"], text=True).split()[-1]
     with run_sandbar(job.program, arguments, job.scratch) as server:
-        server.query('CREATE SCHEMA IF NOT EXISTS delta."default"')
-        for table, location in workload.locations.items():
+
+        def open_table(table: str, location: str) -> None:
             server.query(register_table("default", table, location))
-        yield server, version
+
+        server.query('CREATE SCHEMA IF NOT EXISTS delta."default"')
+        yield server, Connection(version, open_table, server.query, arrow_rows, server.pid)

@@ -22,8 +22,9 @@ def connect(job: Job) -> Iterator[Connection[Any]]:
         def execute(sql: str) -> Any:
             return client.cursor().execute(sql).fetchall()
 
-        execute("CREATE SCHEMA delta.bench")
-        for table, location in job.workload.locations.items():
+        def open_table(table: str, location: str) -> None:
             execute(register_table("bench", table, f"file://{location}"))
+
+        execute("CREATE SCHEMA delta.bench")
         [[version]] = execute("SELECT version()")
-        yield Connection(version, execute, list, server.pid)
+        yield Connection(version, open_table, execute, list, server.pid)

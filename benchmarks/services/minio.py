@@ -51,9 +51,9 @@ def s3_filesystem(s3: S3Access) -> fs.S3FileSystem:
 
 
 def upload(folder: Path, store: fs.FileSystem, prefix: str) -> None:
-    """Copies the files alone: pyarrow's own copy adds marker objects for folders."""
+    """Copies the files that the store lacks. pyarrow's own copy adds marker objects for folders."""
     for path in sorted(folder.rglob("*")):
-        if path.is_file():
-            key = f"{prefix}/{path.relative_to(folder)}"
+        key = f"{prefix}/{path.relative_to(folder)}"
+        if path.is_file() and not store.get_file_info(key).is_file:
             with store.open_output_stream(key, compression=None) as stream:
                 stream.write(path.read_bytes())

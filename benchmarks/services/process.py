@@ -23,13 +23,13 @@ class Service:
     process: subprocess.Popen[bytes]
     log: Path
 
-    def wait_for(self, probe: Callable[[], Found | None], interval: float = 0.1) -> Found:
+    def wait_for(self, probe: Callable[[], Found | None]) -> Found:
         """The first thing that `probe` finds. Fails, with the log, if the server ends first."""
         deadline = time.monotonic() + START_TIMEOUT_SECONDS
         while self.process.poll() is None and time.monotonic() < deadline:
             if found := probe():
                 return found
-            time.sleep(interval)
+            time.sleep(0.02)
         output = self.log.read_text(errors="replace")[-4000:]
         raise SetupError(f"{self.log.stem} did not start:\n{output}")
 

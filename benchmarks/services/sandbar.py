@@ -64,7 +64,7 @@ def write_catalog(folder: Path, properties: Mapping[str, str]) -> Path:
 def run_sandbar(binary: Path, arguments: Sequence[str], log_folder: Path) -> Iterator[Sandbar]:
     ports = [f"--{protocol}-port=0" for protocol in ("pg", "flight", "http")]
     with run_service([binary, "serve", *ports, *arguments], log_folder / "sandbar.log") as service:
-        ready = service.wait_for(lambda: READY.search(service.log.read_text()), interval=0.002)
+        ready = service.wait_for(lambda: READY.search(service.log.read_text()))
         postgres_uri, flight_uri = f"postgresql://sandbar@{ready[1]}/delta", f"grpc://{ready[2]}"
         with (
             adbc_driver_flightsql.connect(flight_uri) as database,
