@@ -1,0 +1,49 @@
+"""Fixtures that run the real binary, which $SANDBAR_BINARY names, on free loopback ports."""
+
+import os
+import uuid
+from pathlib import Path
+
+import pytest
+from tables import Table
+
+from benchmarks.services.sandbar import run_sandbar
+
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+
+
+@pytest.fixture(scope="session")
+def binary():
+    path = os.environ.get("SANDBAR_BINARY")
+    if not path:
+        pytest.exit("Set SANDBAR_BINARY to the path of the sandbar binary", returncode=2)
+    return Path(path).resolve()
+
+
+@pytest.fixture(scope="session")
+def serve(binary, tmp_path_factory):
+    """`with serve(arguments) as server`. Its log is in a `server` folder of pytest's."""
+    return lambda *arguments: run_sandbar(binary, arguments, tmp_path_factory.mktemp("server"))
+
+
+@pytest.fixture(scope="session", params=["256MB", "0B"], ids=["cache-on", "cache-off"])
+def cache_option(request):
+    return f"--set=cache.max-size={request.param}"
+
+
+@pytest.fixture(scope="session")
+def warehouse(tmp_path_factory):
+    return tmp_path_factory.mktemp("warehouse")
+
+
+@pytest.fixture(scope="session")
+def server(serve, warehouse, cache_option):
+    # More tasks than a small table has files, so that scans split files.
+    with serve(f"--warehouse={warehouse}", "--set=task.concurrency=8", cache_option) as server:
+        yield server
+
+
+@pytest.fixture
+def table(server, warehouse):
+    """A name of the test's own in the running server's warehouse, with no folder yet."""
+    return Table(server, warehouse / f"t_{uuid.uuid4().hex[:12]}")
