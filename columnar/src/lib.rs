@@ -1,0 +1,21 @@
+//! What scans compute with: columns in a compact form, and the filters that run on that form.
+//!
+//! A column is a sequence of [`Block`]s. A [`Predicate`] first rules out whole files, row groups
+//! and pages by their [`Zones`], then narrows each block's [`RowMask`]. Only the rows that are
+//! left become Arrow arrays again, in [`Block::gather`].
+
+mod block;
+mod codes;
+mod encode;
+mod integer_set;
+mod integers;
+mod mask;
+mod predicate;
+mod simd;
+
+pub use block::{BLOCK_ROWS, Block};
+pub use encode::{Encoder, Retention};
+pub use integer_set::IntegerSet;
+pub use mask::{Picked, RowMask};
+pub use predicate::{ColumnPath, ColumnSummary, Predicate, RowFilter, RuntimeFilters, Zones};
+pub use simd::vectorized;
