@@ -2,6 +2,7 @@
 
 mod error;
 pub mod names;
+pub mod settings;
 
 pub use error::{Error, ErrorCode, ErrorKind, GrpcStatus, Result};
 pub use names::TableName;

@@ -1,0 +1,230 @@
+//! Where bytes come from: the local disk, S3, Azure, GCS and HDFS, seen through the locations
+//! that a catalog allows.
+//!
+//! Confinement is checked twice. A path's text is checked when it is resolved, so that a log which
+//! points outside fails early. Each request is checked again by its store, which is the check that
+//! counts, and the one that sees symbolic links.
+
+mod azure;
+mod disk_cache;
+mod errors;
+mod gcs;
+mod hdfs;
+mod local;
+mod location;
+mod reach;
+mod remote;
+mod s3;
+#[cfg(test)]
+mod tests;
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::Arc;
+
+use object_store::ObjectStore;
+use parking_lot::Mutex;
+use sandbar_common::settings::CatalogSettings;
+use sandbar_common::{Result, bail};
+use url::{Position, Url};
+
+pub(crate) use disk_cache::{DiskCache, DiskCaches};
+pub use errors::storage_error;
+use local::LocalStore;
+use location::Bucket;
+pub(crate) use location::Location;
+use reach::Reach;
+use remote::{Client, RemoteStore};
+
+/// Who vouches for a table's location.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Trust {
+    /// Nobody: the table and all that its log names must lie in the allowed locations.
+    Confined,
+    /// The metastore, which somebody else keeps.
+    Trusted,
+}
+
+/// A catalog's storage: its allowed locations, and a client for each bucket in use.
+pub(crate) struct Storage {
+    settings: Arc<CatalogSettings>,
+    warehouse: Location,
+    allowed: Arc<Reach>,
+    clients: Mutex<HashMap<Bucket, Arc<Client>>>,
+    disk_cache: Option<Arc<DiskCache>>,
+}
+
+impl Storage {
+    pub fn new(settings: &CatalogSettings, disk_cache: Option<Arc<DiskCache>>) -> Result<Self> {
+        let parse = |text: &String| {
+            let location = Location::from_user(text, &settings.file_systems)?;
+            location.bucket()?.ensure_enabled(&settings.file_systems)?;
+            Ok(location)
+        };
+        let warehouse = parse(&settings.metastore.directory)?;
+        if warehouse.bucket()? == Bucket::Local {
+            local::check_warehouse(warehouse.key())?;
+        }
+        let prefixes = settings.metastore.allowed_locations.iter().map(parse);
+        let mut prefixes = prefixes.collect::<Result<Vec<_>>>()?;
+        prefixes.push(warehouse.clone());
+        Ok(Self {
+            settings: Arc::new(settings.clone()),
+            warehouse,
+            allowed: Arc::new(Reach::new(&prefixes)?),
+            clients: Mutex::default(),
+            disk_cache,
+        })
+    }
+
+    pub fn warehouse(&self) -> &Location {
+        &self.warehouse
+    }
+
+    pub fn warehouse_store(&self) -> Result<Arc<dyn ObjectStore>> {
+        self.store(self.warehouse.bucket()?, &self.allowed)
+    }
+
+    /// Checks a location that SQL names, and returns it as a metastore records it.
+    pub fn admit(&self, text: &str) -> Result<String> {
+        let location = Location::from_user(text, &self.settings.file_systems)?;
+        let bucket = location.bucket()?;
+        self.allowed.check(&bucket, location.key())?;
+        if bucket == Bucket::Local {
+            local::real_path(&self.allowed, location.key()).map_err(storage_error)?;
+        }
+        // A Trino that uses `local://` may have no other way to the local disk.
+        Ok(if text.starts_with("local:") {
+            text.to_owned()
+        } else {
+            location.to_string()
+        })
+    }
+
+    /// Parses a location that a metastore records.
+    pub fn locate(&self, text: &str) -> Result<Location> {
+        Location::from_metastore(text, &self.settings.file_systems)
+    }
+
+    pub fn table(self: &Arc<Self>, root: &Location, trust: Trust) -> Result<TableStorage> {
+        let bucket = root.bucket()?;
+        let reach = match trust {
+            Trust::Confined => self.allowed.clone(),
+            Trust::Trusted => Arc::new(self.allowed.widened_for(&bucket)),
+        };
+        reach.check(&bucket, root.key())?;
+        Ok(TableStorage {
+            root: root.folder_url()?,
+            access: Access::Catalog(self.clone(), reach),
+        })
+    }
+
+    fn store(&self, bucket: Bucket, reach: &Arc<Reach>) -> Result<Arc<dyn ObjectStore>> {
+        if bucket == Bucket::Local {
+            return Ok(Arc::new(LocalStore::new(reach.clone())));
+        }
+        reach.check_bucket(&bucket)?;
+        bucket.ensure_enabled(&self.settings.file_systems)?;
+        let mut clients = self.clients.lock();
+        let connect =
+            |bucket: &Bucket| Arc::new(Client::new(bucket.clone(), self.settings.clone()));
+        let client = clients.entry(bucket).or_insert_with_key(connect);
+        Ok(Arc::new(RemoteStore::new(client.clone(), reach.clone())))
+    }
+}
+
+/// One table's view of storage, confined to the allowed locations unless its own is trusted.
+#[derive(Clone)]
+pub struct TableStorage {
+    root: Url,
+    access: Access,
+}
+
+#[derive(Clone)]
+enum Access {
+    Catalog(Arc<Storage>, Arc<Reach>),
+    Store(Arc<dyn ObjectStore>),
+}
+
+impl TableStorage {
+    /// An unconfined view in which every URL leads to `store`.
+    pub fn for_store(mut root: Url, store: Arc<dyn ObjectStore>) -> Self {
+        if !root.path().ends_with('/') {
+            root.set_path(&format!("{}/", root.path()));
+        }
+        let access = Access::Store(store);
+        Self { root, access }
+    }
+
+    /// The table's folder. It ends in `/`.
+    pub fn root(&self) -> &Url {
+        &self.root
+    }
+
+    /// The URL of a path as the log writes it: URL-encoded, and relative or absolute. Does no I/O.
+    pub fn resolve(&self, path: &str) -> Result<Url> {
+        if location::is_plain(path)
+            && let Ok(url) = self.root.join(path)
+        {
+            return Ok(url);
+        }
+        self.locate(path)?.file_url()
+    }
+
+    /// Fails where [`Self::resolve`] would, and costs less.
+    pub fn check(&self, path: &str) -> Result<()> {
+        if !location::is_plain(path) {
+            self.locate(path)?;
+        }
+        Ok(())
+    }
+
+    fn locate(&self, path: &str) -> Result<Location> {
+        let location = Location::from_log(&self.root, path)?;
+        if let Access::Catalog(_, reach) = &self.access {
+            reach.check(&location.bucket()?, location.key())?;
+        }
+        Ok(location)
+    }
+
+    /// The store of `url`'s bucket, whose keys are `Path::from_url_path(url.path())`. It caches
+    /// nothing. Getting one is cheap.
+    pub fn log_store(&self, url: &Url) -> Result<Arc<dyn ObjectStore>> {
+        match &self.access {
+            Access::Store(store) => Ok(store.clone()),
+            Access::Catalog(storage, reach) => {
+                if url.cannot_be_a_base() {
+                    bail!(
+                        NotSupported,
+                        "Locations of scheme '{}' are not supported",
+                        url.scheme()
+                    );
+                }
+                storage.store(Bucket::parse(&url[..Position::BeforePath])?, reach)
+            }
+        }
+    }
+
+    /// The same for a file that never changes. Its `get_ranges` goes through the disk cache.
+    ///
+    /// `identity` tells the file from any other that has had its name, as in a table that was
+    /// rebuilt. The cache outlives the process, so it must be the same in every run.
+    pub fn data_store(&self, url: &Url, identity: u64) -> Result<Arc<dyn ObjectStore>> {
+        let store = self.log_store(url)?;
+        if let Access::Catalog(storage, _) = &self.access
+            && let Some(cache) = &storage.disk_cache
+        {
+            let owner = format!("{} {}", storage.settings.name, &url[..Position::BeforePath]);
+            return Ok(cache.in_front_of(store, owner, identity));
+        }
+        Ok(store)
+    }
+}
+
+impl fmt::Debug for TableStorage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("TableStorage")
+            .field(&self.root.as_str())
+            .finish()
+    }
+}
