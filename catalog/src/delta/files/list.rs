@@ -1,0 +1,182 @@
+//! Gets a snapshot's files from the kernel: all of them, or the changes since a version we have.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use arrow::array::{Array, AsArray, Int32Array, Int64Array, MapArray, StringArray, StructArray};
+use delta_kernel::actions::deletion_vector::DeletionVectorDescriptor;
+use delta_kernel::engine::arrow_data::ArrowEngineData;
+use delta_kernel::scan::StatsOptions;
+use delta_kernel::{DeltaResult, Engine, Error, FilteredEngineData, SnapshotRef};
+use sandbar_common::Result;
+
+use super::{DataFile, FileSet, FileStatistics};
+use crate::delta::deletion_vector;
+use crate::delta::table::TableAccess;
+
+/// `base` is an earlier version with the same columns, and its files.
+pub(in crate::delta) async fn list(
+    table: &TableAccess,
+    snapshot: &SnapshotRef,
+    base: Option<(u64, Arc<FileSet>)>,
+) -> Result<FileSet> {
+    if let Some((version, base)) = base {
+        let (snapshot, files) = (Arc::clone(snapshot), Arc::clone(&base));
+        let changes = move |engine: &dyn Engine| changes(engine, snapshot, version, &files);
+        if let Some(Changes { added, kept }) = table.log.run(changes).await? {
+            return base.updated(confined(table, added)?, kept);
+        }
+    }
+    let snapshot = Arc::clone(snapshot);
+    let files = table.log.run(|engine| all_files(engine, snapshot)).await?;
+    Ok(FileSet::new(confined(table, files)?))
+}
+
+/// Refuses a log that names a file beyond the allowed locations, whether or not a query reads it.
+fn confined(table: &TableAccess, files: Vec<Arc<DataFile>>) -> Result<Vec<Arc<DataFile>>> {
+    for file in &files {
+        table.storage.check(&file.path)?;
+        if let Some(vector) = &file.deleted
+            && let Some(path) = deletion_vector::path_of(vector)?
+        {
+            table.storage.check(&path)?;
+        }
+    }
+    Ok(files)
+}
+
+fn all_files(engine: &dyn Engine, snapshot: SnapshotRef) -> DeltaResult<Vec<Arc<DataFile>>> {
+    // Where checkpoints hold statistics only as structs, the kernel has to make the JSON.
+    let statistics = match snapshot.table_properties().should_write_stats_as_json() {
+        true => StatsOptions::json_only(),
+        false => StatsOptions::all(),
+    };
+    let scan = snapshot.scan_builder().without_row_transforms();
+    let mut files = Vec::new();
+    for listed in scan.with_stats(statistics).build()?.scan_metadata(engine)? {
+        let (rows, selected) = unpack(listed?.scan_files)?;
+        let constants = child(&rows, "fileConstantValues")?;
+        read_files(&rows, constants, &selected, &mut files)?;
+    }
+    Ok(files)
+}
+
+struct Changes {
+    added: Vec<Arc<DataFile>>,
+    /// Positions in the earlier version's files.
+    kept: Vec<u32>,
+}
+
+/// `None` if a checkpoint has taken the place of the commits since `version`.
+fn changes(
+    engine: &dyn Engine,
+    snapshot: SnapshotRef,
+    version: u64,
+    base: &FileSet,
+) -> DeltaResult<Option<Changes>> {
+    if snapshot.version() <= version {
+        return Ok(None);
+    }
+    let Some(stream) = snapshot.incremental_scan_builder(version).build(engine)? else {
+        return Ok(None);
+    };
+    let listing = stream.into_listing()?;
+    let mut added = Vec::new();
+    for actions in listing.add_files {
+        let (actions, selected) = unpack(actions)?;
+        let adds = child(&actions, "add")?;
+        read_files(adds, adds, &selected, &mut added)?;
+    }
+    let summary = &listing.summary;
+    let touched = summary.live_adds.iter().chain(&summary.removes);
+    let touched: HashSet<_> = touched
+        .map(|key| (key.path(), key.dv_unique_id()))
+        .collect();
+    let kept = (0..).zip(base.files()).filter(|(_, file)| {
+        let vector = file.deleted.as_ref().map(|vector| vector.unique_id());
+        !touched.contains(&(&*file.path, vector.as_deref()))
+    });
+    let kept = kept.map(|(position, _)| position).collect();
+    Ok(Some(Changes { added, kept }))
+}
+
+fn unpack(data: FilteredEngineData) -> DeltaResult<(StructArray, Vec<bool>)> {
+    let (data, mut selected) = data.into_parts();
+    selected.resize(data.len(), true);
+    let batch = ArrowEngineData::try_from_engine_data(data)?;
+    Ok((batch.record_batch().clone().into(), selected))
+}
+
+/// `constants` is the struct that holds the partition values.
+fn read_files(
+    adds: &StructArray,
+    constants: &StructArray,
+    selected: &[bool],
+    files: &mut Vec<Arc<DataFile>>,
+) -> DeltaResult<()> {
+    let path: &StringArray = child(adds, "path")?;
+    let size: &Int64Array = child(adds, "size")?;
+    let modified: &Int64Array = child(adds, "modificationTime")?;
+    let statistics: &StringArray = child(adds, "stats")?;
+    let vectors: &StructArray = child(adds, "deletionVector")?;
+    let partitions: &MapArray = child(constants, "partitionValues")?;
+    let text = |array| AsArray::as_string_opt::<i32>(array).ok_or_else(|| wrong("partitionValues"));
+    let (names, values) = (text(partitions.keys())?, text(partitions.values())?);
+    let offsets = partitions.value_offsets();
+    let mut partition: Arc<[(String, String)]> = Arc::default();
+    for row in (0..adds.len()).filter(|row| selected[*row]) {
+        let entries = (offsets[row] as usize..offsets[row + 1] as usize)
+            .filter(|entry| values.is_valid(*entry))
+            .map(|entry| (names.value(entry), values.value(entry)));
+        if !entries
+            .clone()
+            .eq(partition.iter().map(|(name, value)| (&**name, &**value)))
+        {
+            partition = entries
+                .map(|(name, value)| (name.into(), value.into()))
+                .collect();
+        }
+        let statistics = statistics.is_valid(row).then(|| statistics.value(row));
+        files.push(Arc::new(DataFile {
+            path: path.value(row).into(),
+            size: size.value(row).try_into().map_err(|_| wrong("size"))?,
+            modified_millis: modified.value(row),
+            partition_values: Arc::clone(&partition),
+            statistics: statistics.map(FileStatistics::parse).unwrap_or_default(),
+            deleted: read_vector(vectors, row)?,
+            only: None,
+        }));
+    }
+    Ok(())
+}
+
+fn read_vector(
+    vectors: &StructArray,
+    row: usize,
+) -> DeltaResult<Option<Box<DeletionVectorDescriptor>>> {
+    if vectors.is_null(row) {
+        return Ok(None);
+    }
+    let offset: &Int32Array = child(vectors, "offset")?;
+    Ok(Some(Box::new(DeletionVectorDescriptor {
+        storage_type: child::<StringArray>(vectors, "storageType")?
+            .value(row)
+            .parse()?,
+        path_or_inline_dv: child::<StringArray>(vectors, "pathOrInlineDv")?
+            .value(row)
+            .into(),
+        offset: offset.is_valid(row).then(|| offset.value(row)),
+        size_in_bytes: child::<Int32Array>(vectors, "sizeInBytes")?.value(row),
+        cardinality: child::<Int64Array>(vectors, "cardinality")?.value(row),
+    })))
+}
+
+fn child<'a, T: 'static>(parent: &'a StructArray, name: &str) -> DeltaResult<&'a T> {
+    let child = parent.column_by_name(name);
+    let child = child.and_then(|child| child.as_any().downcast_ref());
+    child.ok_or_else(|| wrong(name))
+}
+
+fn wrong(field: &str) -> Error {
+    Error::generic(format!("an add action has no valid {field}"))
+}

@@ -1,0 +1,29 @@
+//! Reading Delta tables.
+//!
+//! A [`DeltaTable`] keeps the latest [`Snapshot`] and checks the log for a newer one on every
+//! statement. The kernel replays the log; the snapshot turns the result into a list of files whose
+//! statistics can be pruned in bulk. A scan then decodes the Parquet row groups that are left into
+//! compact blocks, which the [`ColumnCache`] keeps.
+
+mod cache;
+mod changes;
+mod deletion_vector;
+mod files;
+mod history;
+mod kernel;
+mod log_tail;
+mod metadata_tables;
+mod parquet;
+mod scan;
+mod schema;
+mod snapshot;
+mod table;
+#[cfg(test)]
+mod tests;
+
+pub use cache::ColumnCache;
+pub use changes::{ChangeRange, ChangeStart};
+pub use metadata_tables::MetadataTable;
+pub use scan::{HIDDEN_COLUMNS, ScanProgress};
+pub use snapshot::Snapshot;
+pub use table::{AsOf, DeltaTable, ReadOptions};

@@ -1,0 +1,10 @@
+//! Reading Parquet data files as a table's columns.
+
+mod calendar;
+mod conform;
+mod decoder;
+mod footer;
+mod zones;
+
+pub(super) use decoder::{BlockDecoder, FileBytes, WantedColumn};
+pub(super) use footer::Footer;

@@ -1,0 +1,20 @@
+//! The scan: from a query's columns and filters to batches of rows.
+//!
+//! [`provider`] prunes files while the query is planned. At run time the partitions of an
+//! [`exec::DeltaScanExec`] share one [`queue`] of work, so none idles while another has a backlog.
+//! A row group that is wholly cached is split into slices; any other is read in a task of its own
+//! ([`load`]). Either way filters run first, and only the rows left are built ([`selection`]).
+
+mod exec;
+mod file;
+mod load;
+mod metrics;
+mod plan;
+mod provider;
+mod queue;
+mod selection;
+mod worker;
+
+pub use metrics::ScanProgress;
+pub use provider::HIDDEN_COLUMNS;
+pub(super) use provider::{DeltaProvider, ScanColumn};

@@ -1,0 +1,218 @@
+//! One version of a table: its schema at once, its files on first use.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+
+use arrow::datatypes::SchemaRef;
+use datafusion::catalog::TableProvider;
+use delta_kernel::table_features::Operation;
+use delta_kernel::{DeltaResult, Engine, SnapshotRef};
+use parking_lot::Mutex;
+use percent_encoding::percent_decode_str;
+use sandbar_common::Result;
+use tokio::sync::OnceCell;
+use url::Url;
+
+use super::files::{self, DataFile, FileSet};
+use super::history::explain_unreadable_log;
+use super::kernel::ROOT;
+use super::scan::DeltaProvider;
+use super::schema::TableSchema;
+use super::table::TableAccess;
+
+/// How many earlier versions the latest one keeps at hand.
+const EARLIER_VERSIONS: usize = 4;
+
+#[derive(Debug)]
+pub struct Snapshot {
+    table: Arc<TableAccess>,
+    kernel: SnapshotRef,
+    schema: Arc<TableSchema>,
+    /// The table's newest version when this one was read.
+    latest_version: i64,
+    /// Empty in the newest version itself.
+    latest: Weak<Snapshot>,
+    files: OnceCell<Arc<FileSet>>,
+    /// The files of an earlier version, until ours have been derived from them.
+    base: Mutex<Option<(u64, Arc<FileSet>)>>,
+    /// Most recently used first.
+    earlier: Mutex<Vec<Arc<Snapshot>>>,
+}
+
+impl Snapshot {
+    pub fn version(&self) -> i64 {
+        self.kernel.version() as i64
+    }
+
+    pub fn location(&self) -> &Url {
+        self.table.storage.root()
+    }
+
+    /// The columns as declared, `NOT NULL` included. Names are in lower case, as Trino shows them.
+    pub fn schema(&self) -> SchemaRef {
+        Arc::clone(&self.schema.declared)
+    }
+
+    pub fn partition_columns(&self) -> Vec<String> {
+        let columns = self.schema.partition_columns();
+        columns.map(|column| column.field.name().clone()).collect()
+    }
+
+    pub fn comment(&self) -> Option<&str> {
+        self.kernel.table_configuration().metadata().description()
+    }
+
+    pub fn configuration(&self) -> &HashMap<String, String> {
+        self.kernel.metadata_configuration()
+    }
+
+    /// The table's rows, with [`HIDDEN_COLUMNS`](super::HIDDEN_COLUMNS) appended on request.
+    pub fn provider(self: &Arc<Self>, with_hidden_columns: bool) -> Arc<dyn TableProvider> {
+        Arc::new(DeltaProvider::of_snapshot(self, with_hidden_columns))
+    }
+
+    pub(super) fn table(&self) -> &Arc<TableAccess> {
+        &self.table
+    }
+
+    pub(super) fn kernel(&self) -> &SnapshotRef {
+        &self.kernel
+    }
+
+    pub(super) fn table_schema(&self) -> &Arc<TableSchema> {
+        &self.schema
+    }
+
+    pub(super) fn latest_version(&self) -> i64 {
+        self.latest_version
+    }
+
+    pub(super) fn latest(&self) -> Option<Arc<Self>> {
+        self.latest.upgrade()
+    }
+
+    /// A file's full location as `"$path"` shows it: a URI, but with its path decoded.
+    pub(super) fn display_path(&self, file: &DataFile) -> Result<String> {
+        let url = self.table.storage.resolve(&file.path)?;
+        Ok(percent_decode_str(url.as_str())
+            .decode_utf8_lossy()
+            .into_owned())
+    }
+
+    pub(super) async fn files(&self) -> Result<&Arc<FileSet>> {
+        let list = || async {
+            let base = self.base.lock().clone();
+            let files = files::list(&self.table, &self.kernel, base).await?;
+            *self.base.lock() = None;
+            Ok(Arc::new(files))
+        };
+        self.files.get_or_try_init(list).await
+    }
+
+    /// The latest version, read from scratch.
+    pub(super) async fn load(table: Arc<TableAccess>) -> Result<Arc<Self>> {
+        let kernel = replay(&table, None).await?;
+        Self::new(table, kernel, None).map(Arc::new)
+    }
+
+    /// The latest version, for which only the commits after this one are read.
+    pub(super) async fn refreshed(&self) -> Result<Arc<Self>> {
+        let known = Arc::clone(&self.kernel);
+        let update = |engine: &dyn Engine| {
+            readable(delta_kernel::Snapshot::builder_from(known).build(engine)?)
+        };
+        let kernel = match self.table.log.run(update).await {
+            Ok(kernel) => kernel,
+            Err(_) => replay(&self.table, None).await?,
+        };
+        let (old, new) = (
+            self.kernel.table_configuration(),
+            kernel.table_configuration(),
+        );
+        let same_columns = old.metadata() == new.metadata();
+        let refreshed = Self::new(Arc::clone(&self.table), kernel, None)?;
+        if same_columns {
+            let ours = self.files.get().cloned();
+            let ours = ours.map(|files| (self.kernel.version(), files));
+            *refreshed.base.lock() = ours.or_else(|| self.base.lock().clone());
+        }
+        Ok(Arc::new(refreshed))
+    }
+
+    /// This version or one before it.
+    pub(super) async fn at_version(self: &Arc<Self>, version: u64) -> Result<Arc<Self>> {
+        if version == self.kernel.version() {
+            return Ok(Arc::clone(self));
+        }
+        let is_wanted = |snapshot: &Arc<Self>| snapshot.kernel.version() == version;
+        let known = self.earlier.lock().iter().find(|s| is_wanted(s)).cloned();
+        let snapshot = match known {
+            Some(snapshot) => snapshot,
+            None => {
+                let kernel = replay(&self.table, Some(version)).await?;
+                let table = Arc::clone(&self.table);
+                Arc::new(Self::new(table, kernel, Some(self))?)
+            }
+        };
+        let mut earlier = self.earlier.lock();
+        earlier.retain(|other| !is_wanted(other));
+        earlier.insert(0, Arc::clone(&snapshot));
+        earlier.truncate(EARLIER_VERSIONS);
+        Ok(snapshot)
+    }
+
+    fn new(
+        table: Arc<TableAccess>,
+        kernel: SnapshotRef,
+        latest: Option<&Arc<Self>>,
+    ) -> Result<Self> {
+        let schema = TableSchema::new(kernel.table_configuration());
+        let location = table.storage.root();
+        let schema =
+            schema.map_err(|e| e.context(format!("Cannot read the table at {location}")))?;
+        Ok(Self {
+            latest_version: latest.map_or(kernel.version() as i64, |latest| latest.latest_version),
+            latest: latest.map(Arc::downgrade).unwrap_or_default(),
+            table,
+            kernel,
+            schema: Arc::new(schema),
+            files: OnceCell::new(),
+            base: Mutex::default(),
+            earlier: Mutex::default(),
+        })
+    }
+}
+
+async fn replay(table: &TableAccess, version: Option<u64>) -> Result<SnapshotRef> {
+    let build = move |engine: &dyn Engine| {
+        let mut builder = delta_kernel::Snapshot::builder_for(ROOT);
+        if let Some(version) = version {
+            builder = builder.at_version(version);
+        }
+        readable(builder.build(engine)?)
+    };
+    let error = match table.log.run(build).await {
+        Ok(snapshot) => return Ok(snapshot),
+        Err(error) => error,
+    };
+    if error.code() != sandbar_common::ErrorCode::InvalidTable {
+        return Err(error);
+    }
+    // `_last_checkpoint` is only a hint, and may name a checkpoint that is incomplete or gone.
+    match table.log.without_checkpoint_hint().run(build).await {
+        Ok(snapshot) => Ok(snapshot),
+        Err(error) => Err(explain_unreadable_log(table, version, error).await),
+    }
+}
+
+/// The one gate for reads: we know every reader feature, and the log has lost no beginning.
+fn readable(snapshot: SnapshotRef) -> DeltaResult<SnapshotRef> {
+    let configuration = snapshot.table_configuration();
+    configuration.ensure_operation_supported(Operation::Scan)?;
+    let segment = snapshot.log_segment();
+    let first_commit = segment.listed.ascending_commit_files.first();
+    if segment.checkpoint_version.is_none() && first_commit.is_some_and(|c| c.version > 0) {
+        return Err(delta_kernel::Error::generic("version 0 is missing"));
+    }
+    Ok(snapshot)
+}

@@ -1,0 +1,137 @@
+//! A table at a location, and the snapshot that is kept current for it.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use parking_lot::RwLock;
+use sandbar_common::Result;
+use url::Url;
+
+use super::cache::ColumnCache;
+use super::history::CommitTimes;
+use super::kernel::KernelLog;
+use super::log_tail::{LogChange, LogTail};
+use super::snapshot::Snapshot;
+use crate::storage::TableStorage;
+
+/// Which version of a table to read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum AsOf {
+    Latest,
+    Version(i64),
+    /// Microseconds since the epoch, in UTC.
+    Timestamp(i64),
+}
+
+/// The catalog's settings for reads.
+#[derive(Clone, Copy, Debug)]
+pub struct ReadOptions {
+    pub use_statistics_for_planning: bool,
+    pub use_column_index: bool,
+    pub ignore_parquet_statistics: bool,
+    pub require_partition_filter: bool,
+}
+
+impl Default for ReadOptions {
+    fn default() -> Self {
+        Self {
+            use_statistics_for_planning: true,
+            use_column_index: true,
+            ignore_parquet_statistics: false,
+            require_partition_filter: false,
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct DeltaTable {
+    storage: TableStorage,
+    cache: Arc<ColumnCache>,
+    options: ReadOptions,
+    latest: RwLock<Option<Arc<Latest>>>,
+    /// Statements that find the same new commit wait for one replay of it.
+    refreshing: tokio::sync::Mutex<()>,
+}
+
+#[derive(Debug)]
+struct Latest {
+    snapshot: Arc<Snapshot>,
+    tail: LogTail,
+}
+
+/// What all the versions of one table share. A table that is deleted and rebuilt in the same
+/// folder gets a new one, and with it a new `epoch`, so nothing cached for the old table is found.
+#[derive(Debug)]
+pub(super) struct TableAccess {
+    pub(super) epoch: u64,
+    pub(super) storage: TableStorage,
+    pub(super) log: KernelLog,
+    pub(super) commit_times: CommitTimes,
+    pub(super) cache: Arc<ColumnCache>,
+    pub(super) options: ReadOptions,
+}
+
+impl DeltaTable {
+    pub fn new(storage: TableStorage, cache: Arc<ColumnCache>, options: ReadOptions) -> Arc<Self> {
+        Arc::new(Self {
+            storage,
+            cache,
+            options,
+            latest: RwLock::default(),
+            refreshing: tokio::sync::Mutex::default(),
+        })
+    }
+
+    pub fn location(&self) -> &Url {
+        self.storage.root()
+    }
+
+    /// Checks the log for new commits on every call, so the result is never stale.
+    pub async fn snapshot(self: &Arc<Self>, as_of: AsOf) -> Result<Arc<Snapshot>> {
+        self.latest().await?.as_of(as_of).await
+    }
+
+    async fn latest(&self) -> Result<Arc<Snapshot>> {
+        let mut known = self.latest.read().clone();
+        let mut change = self.change_since(known.as_deref()).await?;
+        if let (Some(known), LogChange::None) = (&known, change) {
+            return Ok(Arc::clone(&known.snapshot));
+        }
+        let _refreshing = self.refreshing.lock().await;
+        let current = self.latest.read().clone();
+        if current.as_ref().map(Arc::as_ptr) != known.as_ref().map(Arc::as_ptr) {
+            known = current;
+            change = self.change_since(known.as_deref()).await?;
+        }
+        let snapshot = match (known, change) {
+            (Some(known), LogChange::None) => return Ok(Arc::clone(&known.snapshot)),
+            (Some(known), LogChange::Appended) => known.snapshot.refreshed().await?,
+            _ => Snapshot::load(self.new_access()?).await?,
+        };
+        let latest = Latest {
+            tail: LogTail::of(&snapshot).await?,
+            snapshot: Arc::clone(&snapshot),
+        };
+        *self.latest.write() = Some(Arc::new(latest));
+        Ok(snapshot)
+    }
+
+    async fn change_since(&self, known: Option<&Latest>) -> Result<LogChange> {
+        match known {
+            Some(known) => known.tail.change(&known.snapshot.table().log).await,
+            None => Ok(LogChange::Replaced),
+        }
+    }
+
+    fn new_access(&self) -> Result<Arc<TableAccess>> {
+        static EPOCHS: AtomicU64 = AtomicU64::new(0);
+        Ok(Arc::new(TableAccess {
+            epoch: EPOCHS.fetch_add(1, Ordering::Relaxed),
+            log: KernelLog::new(&self.storage)?,
+            commit_times: CommitTimes::default(),
+            storage: self.storage.clone(),
+            cache: Arc::clone(&self.cache),
+            options: self.options,
+        }))
+    }
+}

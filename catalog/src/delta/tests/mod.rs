@@ -1,0 +1,7 @@
+//! Reads of small tables in memory, whose storage requests are counted.
+
+mod counting_store;
+pub(super) mod fixture;
+mod pruning;
+mod reading;
+mod requests;
