@@ -1,0 +1,23 @@
+//! What a statement means. Nothing here does I/O.
+//!
+//! 1. [`parse`] turns text into [`Statement`]s. It checks a [`Query`] against the syntax that we
+//!    run, and lifts out the [`Relation`]s that the query reads.
+//! 2. The engine finds a [`Source`] for each relation.
+//! 3. [`Query::plan`] makes the logical plan, under the type rules that [`configure`] sets.
+
+mod dialect;
+mod like;
+mod parser;
+mod planner;
+mod query;
+mod rewrite;
+mod semantics;
+mod statement;
+pub mod time;
+
+pub use like::LikePattern;
+pub use parser::{ends_statement, parse, parse_table_name};
+pub use planner::{Source, infer_parameter_types};
+pub use query::{Argument, Constant, Invocation, Query, Relation, TimeTravel};
+pub use semantics::configure;
+pub use statement::{Show, Statement};

@@ -1,9 +1,32 @@
-//! Gives a code to the errors that DataFusion and Arrow raise themselves.
+//! Gives a code and a plain message to the errors that DataFusion and Arrow raise themselves.
 
 use datafusion::arrow::error::ArrowError;
-use datafusion::common::{DataFusionError, SchemaError};
+use datafusion::common::{Column, DataFusionError, SchemaError};
+use datafusion::sql::sqlparser::parser::ParserError;
 
+use super::wording::{plain, sql_types};
 use super::{Error, ErrorCode};
+use crate::error;
+use crate::names::nearest;
+
+/// DataFusion tells these faults apart only by their wording. The first match decides.
+const PHRASES: [(&str, ErrorCode); 12] = [
+    ("Invalid function", ErrorCode::FunctionNotFound),
+    (
+        "must appear in the GROUP BY",
+        ErrorCode::ExpressionNotAggregate,
+    ),
+    ("not found in struct", ErrorCode::ColumnNotFound),
+    ("Invalid qualifier", ErrorCode::TableNotFound),
+    ("require unique expression names", ErrorCode::AmbiguousName),
+    ("coerce", ErrorCode::TypeMismatch),
+    ("Cannot infer common", ErrorCode::TypeMismatch),
+    ("Cannot get result type", ErrorCode::TypeMismatch),
+    ("Cannot automatically convert", ErrorCode::TypeMismatch),
+    ("non-boolean predicate", ErrorCode::TypeMismatch),
+    ("Incompatible inputs", ErrorCode::TypeMismatch),
+    ("different number of columns", ErrorCode::TypeMismatch),
+];
 
 impl From<Error> for DataFusionError {
     fn from(error: Error) -> Self {
@@ -19,26 +42,28 @@ impl From<ArrowError> for Error {
 
 impl From<DataFusionError> for Error {
     fn from(error: DataFusionError) -> Self {
+        use DataFusionError::*;
         if let Some(ours) = Error::find_in(&error) {
             return ours.clone();
         }
-        let root = error.find_root();
-        let code = match root {
-            DataFusionError::ArrowError(arrow, _) => arrow_code(arrow),
-            DataFusionError::SchemaError(schema, _) => match **schema {
-                SchemaError::FieldNotFound { .. } => ErrorCode::ColumnNotFound,
-                _ => ErrorCode::AmbiguousName,
+        match error.find_root() {
+            ArrowError(arrow, _) => from_arrow(arrow),
+            SchemaError(schema, _) => from_schema(schema),
+            Plan(message) | Execution(message) => from_message(message),
+            NotImplemented(message) => Error::new(ErrorCode::NotSupported, plain(message)),
+            SQL(parser, _) => match parser.as_ref() {
+                ParserError::ParserError(message) => error!(SyntaxError, "{message}"),
+                other => error!(SyntaxError, "{other}"),
             },
-            DataFusionError::SQL(..) => ErrorCode::SyntaxError,
-            DataFusionError::NotImplemented(_) => ErrorCode::NotSupported,
-            DataFusionError::Plan(_) | DataFusionError::Execution(_) => ErrorCode::GenericUserError,
-            DataFusionError::ResourcesExhausted(_) => ErrorCode::ExceededMemoryLimit,
-            DataFusionError::IoError(_) | DataFusionError::ObjectStore(_) => {
-                ErrorCode::FilesystemError
-            }
-            _ => ErrorCode::Internal,
-        };
-        Error::new(code, root.message())
+            ResourcesExhausted(message) => error!(
+                ExceededMemoryLimit,
+                "Query exceeded the memory limit, query.max-memory: {message}"
+            ),
+            root @ (IoError(_) | ObjectStore(_)) => error!(FilesystemError, "{}", root.message()),
+            ParquetError(parquet) => error!(BadData, "{parquet}"),
+            Internal(message) => Error::new(ErrorCode::Internal, plain(message)),
+            root => error!(Internal, "{}", root.message()),
+        }
     }
 }
 
@@ -50,12 +75,63 @@ impl Error {
     }
 }
 
-fn arrow_code(error: &ArrowError) -> ErrorCode {
-    match error {
-        ArrowError::DivideByZero => ErrorCode::DivisionByZero,
-        ArrowError::ArithmeticOverflow(_) => ErrorCode::NumericValueOutOfRange,
-        ArrowError::CastError(_) | ArrowError::ParseError(_) => ErrorCode::InvalidCastArgument,
-        ArrowError::NotYetImplemented(_) => ErrorCode::NotSupported,
-        _ => ErrorCode::GenericUserError,
+fn from_message(message: &str) -> Error {
+    // What surrounds the call is a dump of the function's signature.
+    if let Some((_, rest)) = message.split_once("given name and argument types '")
+        && let Some((call, _)) = rest.split_once("'.")
+    {
+        return error!(
+            FunctionNotFound,
+            "Unexpected parameters in {}",
+            sql_types(call)
+        );
     }
+    let known = PHRASES.iter().find(|(phrase, _)| message.contains(phrase));
+    Error::new(
+        known.map_or(ErrorCode::GenericUserError, |(_, code)| *code),
+        plain(message),
+    )
+}
+
+fn from_schema(error: &SchemaError) -> Error {
+    let ambiguous = |name: &str| error!(AmbiguousName, "Column '{name}' is ambiguous");
+    match error {
+        SchemaError::FieldNotFound {
+            field,
+            valid_fields,
+        } => {
+            let hint =
+                near_miss(field, valid_fields).map(|name| format!(". Did you mean '{name}'?"));
+            let (name, hint) = (field.flat_name(), hint.unwrap_or_default());
+            error!(ColumnNotFound, "Column '{name}' cannot be resolved{hint}")
+        }
+        SchemaError::AmbiguousReference { field } => ambiguous(&field.name),
+        SchemaError::DuplicateUnqualifiedField { name } => ambiguous(name),
+        SchemaError::DuplicateQualifiedField { qualifier, .. } => error!(
+            AmbiguousName,
+            "Table name '{qualifier}' is used more than once. Give each an alias"
+        ),
+    }
+}
+
+fn near_miss<'a>(wanted: &Column, columns: &'a [Column]) -> Option<&'a str> {
+    let name = nearest(&wanted.name, columns.iter().map(Column::name))?;
+    let edits = strsim::damerau_levenshtein(&wanted.name, name);
+    (1..=name.len() / 3).contains(&edits).then_some(name)
+}
+
+fn from_arrow(error: &ArrowError) -> Error {
+    use ArrowError::*;
+    let (code, message) = match error {
+        DivideByZero => (ErrorCode::DivisionByZero, "Division by zero"),
+        ArithmeticOverflow(message) => (ErrorCode::NumericValueOutOfRange, message.as_str()),
+        CastError(message) | ParseError(message) => (ErrorCode::InvalidCastArgument, &**message),
+        NotYetImplemented(message) => (ErrorCode::NotSupported, message.as_str()),
+        InvalidArgumentError(message) if message.contains("to store in a Decimal") => {
+            (ErrorCode::NumericValueOutOfRange, message.as_str())
+        }
+        InvalidArgumentError(message) | ComputeError(message) => return from_message(message),
+        other => return from_message(&other.to_string()),
+    };
+    Error::new(code, plain(message))
 }

@@ -76,6 +76,8 @@ error_codes! {
     TableAlreadyExists       "TABLE_ALREADY_EXISTS"        User      "42P07" AlreadyExists;
     SchemaNotEmpty           "SCHEMA_NOT_EMPTY"            User      "2BP01" FailedPrecondition;
     TypeMismatch             "TYPE_MISMATCH"               User      "42804" InvalidArgument;
+    ExpressionNotConstant    "EXPRESSION_NOT_CONSTANT"     User      "42P10" InvalidArgument;
+    ExpressionNotAggregate   "EXPRESSION_NOT_AGGREGATE"    User      "42803" InvalidArgument;
     InvalidArguments         "INVALID_ARGUMENTS"           User      "22023" InvalidArgument;
     InvalidFunctionArgument  "INVALID_FUNCTION_ARGUMENT"   User      "22023" InvalidArgument;
     InvalidProcedureArgument "INVALID_PROCEDURE_ARGUMENT"  User      "22023" InvalidArgument;
@@ -85,7 +87,7 @@ error_codes! {
     InvalidCastArgument      "INVALID_CAST_ARGUMENT"       User      "22P02" InvalidArgument;
     DivisionByZero           "DIVISION_BY_ZERO"            User      "22012" InvalidArgument;
     NumericValueOutOfRange   "NUMERIC_VALUE_OUT_OF_RANGE"  User      "22003" InvalidArgument;
-    NotInTransaction         "NOT_IN_TRANSACTION"          User      "25P01" FailedPrecondition;
+    AutocommitWriteConflict  "AUTOCOMMIT_WRITE_CONFLICT"   User      "25001" FailedPrecondition;
     TransactionAborted       "TRANSACTION_ALREADY_ABORTED" User      "25P02" FailedPrecondition;
     ConfigurationInvalid     "CONFIGURATION_INVALID"       User      "F0000" FailedPrecondition;
     ExceededMemoryLimit      "EXCEEDED_LOCAL_MEMORY_LIMIT" Resources "53200" ResourceExhausted;

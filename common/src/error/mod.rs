@@ -3,6 +3,7 @@
 
 mod classify;
 mod code;
+mod wording;
 
 use std::fmt;
 

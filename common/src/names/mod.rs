@@ -1,6 +1,10 @@
-//! Names of catalog objects, and how they are written into SQL and messages.
+//! Names of catalog objects and types, and how they are written into SQL and messages.
+
+mod types;
 
 use std::fmt;
+
+pub use types::{field_type_name, type_name};
 
 /// A fully qualified table name. As in Trino, names are case-insensitive and held in lower case.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -28,11 +32,23 @@ impl fmt::Display for TableName {
     }
 }
 
+/// The words that Trino does not accept as names without quotes.
+const RESERVED_WORDS: &str = "alter and as between by case cast constraint create cross cube \
+    current_catalog current_date current_path current_role current_schema current_time \
+    current_timestamp current_user deallocate delete describe distinct drop else end escape except \
+    execute exists extract false for from full group grouping having in inner insert intersect \
+    into is join json_array json_exists json_object json_query json_table json_value left like \
+    listagg localtime localtimestamp natural normalize not null on or order outer prepare \
+    recursive right rollup select skip table then trim true uescape union unnest using values when \
+    where with";
+
 /// The name as SQL, in double quotes unless it is a plain lower-case word.
 pub fn quote_identifier(name: &str) -> String {
     let is_plain = name.starts_with(|c: char| !c.is_ascii_digit())
-        && name.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '_'));
-    if is_plain {
+        && name
+            .chars()
+            .all(|c| matches!(c, 'a'..='z' | '0'..='9' | '_'));
+    if is_plain && !RESERVED_WORDS.split(' ').any(|word| word == name) {
         name.to_owned()
     } else {
         format!("\"{}\"", name.replace('"', "\"\""))

@@ -1,0 +1,93 @@
+//! DataFusion's stages from a logical plan to a stream, set up once and shared by all statements.
+
+use std::sync::Arc;
+
+use chrono::{DateTime, Utc};
+use datafusion::common::alias::AliasGenerator;
+use datafusion::config::ConfigOptions;
+use datafusion::execution::runtime_env::RuntimeEnv;
+use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder, TaskContext};
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::optimizer::OptimizerConfig;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::prelude::SessionConfig;
+use sandbar_common::Result;
+
+/// Both parts hold the function registries, which are too large to copy for each statement.
+pub(crate) struct Pipeline {
+    pub state: SessionState,
+    pub task_context: Arc<TaskContext>,
+}
+
+impl Pipeline {
+    pub fn new(environment: Arc<RuntimeEnv>, task_concurrency: usize, time_zone: &str) -> Self {
+        let config = SessionConfig::new()
+            .with_target_partitions(task_concurrency)
+            .with_create_default_catalog_and_schema(false);
+        let builder = SessionStateBuilder::new()
+            .with_config(config)
+            .with_runtime_env(environment)
+            .with_default_features();
+        let builder = sandbar_sql_ext::configure(builder, time_zone);
+        let mut state = sandbar_exec::configure(builder).build();
+        state.execution_props_mut().config_options = Some(Arc::clone(state.config_options()));
+        Self {
+            task_context: state.task_ctx(),
+            state,
+        }
+    }
+
+    /// Checks and coerces types. The result has the types that the query will return.
+    pub fn analyze(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
+        let options = self.state.config_options();
+        Ok(self
+            .state
+            .analyzer()
+            .execute_and_check(plan, options, |_, _| {})?)
+    }
+
+    pub async fn optimize(
+        &self,
+        analyzed: LogicalPlan,
+        start_time: DateTime<Utc>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let state = &self.state;
+        let statement = PerStatement {
+            state,
+            start_time,
+            aliases: Arc::default(),
+        };
+        let plan = state
+            .optimizer()
+            .optimize(analyzed, &statement, |_, _| {})?;
+        Ok(state
+            .query_planner()
+            .create_physical_plan(&plan, state)
+            .await?)
+    }
+}
+
+/// The little that the optimizer needs afresh for each statement.
+struct PerStatement<'a> {
+    state: &'a SessionState,
+    start_time: DateTime<Utc>,
+    aliases: Arc<AliasGenerator>,
+}
+
+impl OptimizerConfig for PerStatement<'_> {
+    fn query_execution_start_time(&self) -> Option<DateTime<Utc>> {
+        Some(self.start_time)
+    }
+
+    fn alias_generator(&self) -> &Arc<AliasGenerator> {
+        &self.aliases
+    }
+
+    fn options(&self) -> Arc<ConfigOptions> {
+        Arc::clone(self.state.config_options())
+    }
+
+    fn function_registry(&self) -> Option<&dyn FunctionRegistry> {
+        Some(self.state)
+    }
+}

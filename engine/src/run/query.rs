@@ -1,0 +1,93 @@
+//! Plans and describes queries.
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{DataType, Schema, SchemaRef};
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::LogicalPlan;
+use sandbar_common::Result;
+use sandbar_sql_ext::{Query, Source, infer_parameter_types};
+
+use super::{Request, relations};
+use crate::rows::Output;
+
+/// A plan whose types are final, and the columns that its client sees.
+pub(super) struct Analyzed {
+    pub plan: LogicalPlan,
+    pub schema: SchemaRef,
+}
+
+impl Analyzed {
+    pub fn new(plan: LogicalPlan, names: impl IntoIterator<Item = String>) -> Self {
+        // Whether a column can be NULL is a guess that the optimizer may revise.
+        let fields = plan.schema().fields().iter().zip(names);
+        let fields =
+            fields.map(|(field, name)| field.as_ref().clone().with_name(name).with_nullable(true));
+        let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
+        Self { plan, schema }
+    }
+}
+
+impl Request {
+    pub(super) async fn plan_query(&self, query: &Query) -> Result<Analyzed> {
+        self.analyze(query, &self.sources(query).await?, self.values())
+    }
+
+    /// Also fills in those of the parameters' `types` that the query implies.
+    pub(super) async fn describe_query(
+        &self,
+        query: &Query,
+        types: &mut [Option<DataType>],
+    ) -> Result<SchemaRef> {
+        let sources = self.sources(query).await?;
+        relations::infer_parameter_types(query, types);
+        // Some functions cannot be planned on an unknown type, and then their argument is text.
+        // Any other error comes again below.
+        if types.contains(&None)
+            && let Ok(plan) = query.plan(&self.pipeline.state, &sources, types)
+        {
+            infer_parameter_types(&plan, types)?;
+        }
+        let nulls = text_unless_known(types)
+            .into_iter()
+            .map(ScalarValue::try_from);
+        Ok(self
+            .analyze(query, &sources, &nulls.collect::<Result<Vec<_>, _>>()?)?
+            .schema)
+    }
+
+    fn analyze(
+        &self,
+        query: &Query,
+        sources: &[Source],
+        values: &[ScalarValue],
+    ) -> Result<Analyzed> {
+        let types: Vec<_> = values.iter().map(|value| Some(value.data_type())).collect();
+        let mut plan = query.plan(&self.pipeline.state, sources, &types)?;
+        let names = query.column_names(plan.schema());
+        if !values.is_empty() {
+            plan = plan.with_param_values(values.to_vec())?;
+        }
+        Ok(Analyzed::new(self.pipeline.analyze(plan)?, names))
+    }
+
+    /// Optimizes the plan, which leaves it ready to run.
+    pub(super) async fn start(&self, analyzed: Analyzed) -> Result<Output> {
+        let plan = self
+            .pipeline
+            .optimize(analyzed.plan, self.start_time)
+            .await?;
+        Ok(Output::new(
+            analyzed.schema,
+            plan,
+            Arc::clone(&self.pipeline.task_context),
+        ))
+    }
+}
+
+pub(super) fn text_unless_known(types: &[Option<DataType>]) -> Vec<DataType> {
+    types
+        .iter()
+        .map(|known| known.clone().unwrap_or(DataType::Utf8))
+        .collect()
+}

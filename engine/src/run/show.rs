@@ -1,0 +1,169 @@
+//! `SHOW` and `DESCRIBE`, with Trino's columns.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, RecordBatch, StringArray};
+use datafusion::arrow::compute::filter_record_batch;
+use datafusion::catalog::{MemTable, TableProvider};
+use datafusion::common::TableReference;
+use datafusion::datasource::provider_as_source;
+use datafusion::logical_expr::{LogicalPlanBuilder, col, lit};
+use sandbar_catalog::delta::{AsOf, MetadataTable, Snapshot};
+use sandbar_common::names::field_type_name;
+use sandbar_common::{Result, TableName, bail};
+use sandbar_sql_ext::{LikePattern, Show};
+
+use super::query::Analyzed;
+use super::relations::Table;
+use super::{Request, information_schema, show_create};
+
+impl Request {
+    pub(super) async fn show(&self, show: &Show) -> Result<Analyzed> {
+        let plan = match show {
+            Show::Catalogs { like } => {
+                let mut names: Vec<_> = self
+                    .catalogs()
+                    .iter()
+                    .map(|c| c.name().to_owned())
+                    .collect();
+                names.sort();
+                listing([("Catalog", names)], like)?
+            }
+            Show::Schemas { catalog, like } => {
+                let names = information_schema::schemas(self.catalog(catalog.as_deref())?).await?;
+                listing([("Schema", names)], like)?
+            }
+            Show::Tables { schema, like } => {
+                let (catalog, schema) = match schema {
+                    Some(name) => self.schema(name)?,
+                    None => (self.catalog(None)?, self.variables.schema()),
+                };
+                listing(
+                    [("Table", information_schema::tables(catalog, schema).await?)],
+                    like,
+                )?
+            }
+            Show::Columns { table, like } => self.columns(table, like).await?,
+            Show::CreateSchema(name) => {
+                let (catalog, schema) = self.schema(name)?;
+                let location = match schema {
+                    information_schema::NAME => None,
+                    _ => catalog.schema_location(schema).await?,
+                };
+                let text = show_create::schema(catalog.name(), schema, location.as_deref());
+                listing([("Create Schema", vec![text])], &None)?
+            }
+            Show::CreateTable(name) => {
+                let (name, snapshot) = self.delta_table(name).await?;
+                listing(
+                    [("Create Table", vec![show_create::table(&name, &snapshot)])],
+                    &None,
+                )?
+            }
+            Show::Stats(table) => self.metadata(table, MetadataTable::Stats).await?,
+            Show::Detail(table) => self.detail(table).await?,
+            Show::History { table, limit } => {
+                let history = self.metadata(table, MetadataTable::History).await?;
+                history
+                    .sort([col("version").sort(false, false)])?
+                    .limit(0, *limit)?
+            }
+            Show::Variable(name) => {
+                let (name, value) = self.variables.get(name)?;
+                listing([(name, vec![value.to_owned()])], &None)?
+            }
+        };
+        let plan = self.pipeline.analyze(plan.build()?)?;
+        let names: Vec<_> = plan
+            .schema()
+            .fields()
+            .iter()
+            .map(|f| f.name().clone())
+            .collect();
+        Ok(Analyzed::new(plan, names))
+    }
+
+    async fn columns(
+        &self,
+        table: &TableReference,
+        like: &Option<LikePattern>,
+    ) -> Result<LogicalPlanBuilder> {
+        let schema = match self.table(table, None).await? {
+            Table::Delta(snapshot) => snapshot.schema(),
+            Table::Computed(table) => table.schema(),
+        };
+        let fields = || schema.fields().iter();
+        let comments = fields().map(|field| show_create::comment(field).unwrap_or_default().into());
+        let columns = [
+            (
+                "Column",
+                fields().map(|field| field.name().clone()).collect(),
+            ),
+            (
+                "Type",
+                fields().map(|field| field_type_name(field)).collect(),
+            ),
+            ("Extra", fields().map(|_| String::new()).collect()),
+            ("Comment", comments.collect()),
+        ];
+        listing(columns, like)
+    }
+
+    /// As in Spark, `name` is the catalog's name for the table, and not the log's.
+    async fn detail(&self, table: &TableReference) -> Result<LogicalPlanBuilder> {
+        let name = self.qualify(table)?.to_string();
+        let detail = self.metadata(table, MetadataTable::Detail).await?;
+        let columns = detail
+            .schema()
+            .columns()
+            .into_iter()
+            .map(|column| match column.name() {
+                "name" => lit(&name).alias("name"),
+                _ => column.into(),
+            });
+        Ok(detail.project(columns)?)
+    }
+
+    async fn delta_table(&self, name: &TableReference) -> Result<(TableName, Arc<Snapshot>)> {
+        let name = self.qualify(name)?;
+        if name.schema == information_schema::NAME {
+            bail!(NotSupported, "'{name}' is not a Delta table");
+        }
+        let snapshot = self.snapshot(&name, AsOf::Latest).await?;
+        Ok((name, snapshot))
+    }
+
+    async fn metadata(
+        &self,
+        table: &TableReference,
+        kind: MetadataTable,
+    ) -> Result<LogicalPlanBuilder> {
+        let (_, snapshot) = self.delta_table(table).await?;
+        scan(snapshot.metadata_table(kind).await?)
+    }
+}
+
+/// Columns of text. The pattern applies to the first.
+fn listing<const N: usize>(
+    columns: [(&str, Vec<String>); N],
+    like: &Option<LikePattern>,
+) -> Result<LogicalPlanBuilder> {
+    let columns =
+        columns.map(|(name, values)| (name, Arc::new(StringArray::from(values)) as ArrayRef));
+    let mut batch = RecordBatch::try_from_iter(columns)?;
+    if let Some(pattern) = like {
+        batch = filter_record_batch(&batch, &pattern.matches(batch.column(0))?)?;
+    }
+    scan(Arc::new(MemTable::try_new(
+        batch.schema(),
+        vec![vec![batch]],
+    )?))
+}
+
+fn scan(table: Arc<dyn TableProvider>) -> Result<LogicalPlanBuilder> {
+    Ok(LogicalPlanBuilder::scan(
+        "shown",
+        provider_as_source(table),
+        None,
+    )?)
+}

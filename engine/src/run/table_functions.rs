@@ -1,0 +1,117 @@
+//! The table functions: a table's change feed, in Trino's and Spark's forms, and number series.
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::DataType;
+use datafusion::catalog::{TableFunctionArgs, TableProvider};
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::lit;
+use sandbar_catalog::delta::{AsOf, ChangeRange, ChangeStart};
+use sandbar_common::ErrorCode::InvalidFunctionArgument;
+use sandbar_common::{Result, TableName, bail};
+use sandbar_sql_ext::{Constant, Invocation, parse_table_name};
+
+use super::Request;
+use super::arguments::{is_integer, version};
+
+/// The type of a parameter that is passed to any of them, unless the client declares another.
+pub(super) const PARAMETER_TYPE: DataType = DataType::Int64;
+
+impl Request {
+    pub(super) async fn table_function(&self, call: &Invocation) -> Result<Arc<dyn TableProvider>> {
+        let (table, range) = match (call.name.schema(), call.name.table()) {
+            (Some("system"), "table_changes") => self.trino_changes(call)?,
+            (None, "table_changes") => self.spark_changes(call)?,
+            (None, "generate_series" | "range") => return self.series(call),
+            _ => bail!(
+                FunctionNotFound,
+                "Table function '{}' not registered. There are system.table_changes, \
+                 table_changes, generate_series and range",
+                call.name
+            ),
+        };
+        self.snapshot(&table, AsOf::Latest)
+            .await?
+            .changes(range)
+            .await
+    }
+
+    /// The start is exclusive, and NULL is the same as no bound.
+    fn trino_changes(&self, call: &Invocation) -> Result<(TableName, ChangeRange)> {
+        let parameters = [
+            "schema_name",
+            "table_name",
+            "since_version",
+            "until_version",
+        ];
+        let [schema, table, since, until] = call.bind(parameters, InvalidFunctionArgument)?;
+        let table = TableName::new(
+            self.catalog(call.name.catalog())?.name(),
+            &self.text("schema_name", schema, InvalidFunctionArgument)?,
+            &self.text("table_name", table, InvalidFunctionArgument)?,
+        );
+        let bound = |argument| -> Result<Option<i64>> {
+            let value = self.optional(argument)?.filter(|value| !value.is_null());
+            value.as_ref().map(version).transpose()
+        };
+        let start = match bound(since)? {
+            Some(version) => ChangeStart::AfterVersion(version),
+            None => ChangeStart::Beginning,
+        };
+        let range = ChangeRange {
+            start,
+            end: bound(until)?.map_or(AsOf::Latest, AsOf::Version),
+        };
+        Ok((table, range))
+    }
+
+    /// Both ends are inclusive, and each is a version or a point in time.
+    fn spark_changes(&self, call: &Invocation) -> Result<(TableName, ChangeRange)> {
+        let [table, start, end] = call.bind(["table", "start", "end"], InvalidFunctionArgument)?;
+        let text = self.text("table", table, InvalidFunctionArgument)?;
+        let table = parse_table_name(&text).map_err(|e| e.context("In the name of the table"))?;
+        if start.is_none() {
+            bail!(InvalidFunctionArgument, "Argument 'start' is missing");
+        }
+        let start = match self.optional(start)? {
+            Some(value) if is_integer(&value) => ChangeStart::AtVersion(version(&value)?),
+            Some(value) => ChangeStart::AtTimestamp(self.instant(&value)?),
+            None => ChangeStart::Beginning,
+        };
+        let end = match self.optional(end)? {
+            Some(value) if is_integer(&value) => AsOf::Version(version(&value)?),
+            Some(value) => AsOf::Timestamp(self.instant(&value)?),
+            None => AsOf::Latest,
+        };
+        Ok((self.qualify(&table)?, ChangeRange { start, end }))
+    }
+
+    fn optional(&self, argument: Option<&Constant>) -> Result<Option<ScalarValue>> {
+        argument.map_or(Ok(None), |constant| self.evaluate(constant))
+    }
+
+    fn series(&self, call: &Invocation) -> Result<Arc<dyn TableProvider>> {
+        let (state, name) = (&self.pipeline.state, call.name.table());
+        let mut arguments = Vec::new();
+        for argument in &call.arguments {
+            if argument.name.is_some() {
+                bail!(InvalidFunctionArgument, "{name} takes no named arguments");
+            }
+            // To describe a series, any number will do.
+            let value = self
+                .evaluate(&argument.value)?
+                .unwrap_or(ScalarValue::from(1i64));
+            if !is_integer(&value) && !value.is_null() {
+                bail!(
+                    TypeMismatch,
+                    "The arguments of {name} in FROM must be integers"
+                );
+            }
+            arguments.push(lit(value.cast_to(&DataType::Int64)?));
+        }
+        let Some(function) = state.table_functions().get(name) else {
+            bail!(FunctionNotFound, "Table function '{name}' not registered");
+        };
+        Ok(function.create_table_provider_with_args(TableFunctionArgs::new(&arguments, state))?)
+    }
+}

@@ -1,0 +1,126 @@
+//! Trino's syntax, with the Postgres and Spark spellings whose meaning is plain.
+
+use std::any::TypeId;
+use std::cell::Cell;
+
+use datafusion::sql::sqlparser::ast::Expr;
+use datafusion::sql::sqlparser::dialect::{Dialect, PostgreSqlDialect};
+use datafusion::sql::sqlparser::keywords::Keyword;
+use datafusion::sql::sqlparser::parser::{Parser, ParserError};
+use datafusion::sql::sqlparser::tokenizer::Token;
+
+#[derive(Debug, Default)]
+pub(crate) struct SandbarDialect {
+    /// How many more expressions the parser may start. It backtracks, which on nested input can
+    /// otherwise take exponential time.
+    attempts_left: Cell<usize>,
+}
+
+impl SandbarDialect {
+    pub(crate) fn for_tokens(count: usize) -> Self {
+        let attempts_left = Cell::new(10_000 + 16 * count);
+        Self { attempts_left }
+    }
+}
+
+impl Dialect for SandbarDialect {
+    /// The parser ties `UNNEST` and `E'..'` to the identity of a built-in dialect.
+    fn dialect(&self) -> TypeId {
+        TypeId::of::<PostgreSqlDialect>()
+    }
+
+    fn is_identifier_start(&self, c: char) -> bool {
+        c.is_alphabetic() || c == '_'
+    }
+
+    fn is_identifier_part(&self, c: char) -> bool {
+        c.is_alphanumeric() || c == '_' || c == '$'
+    }
+
+    fn parse_prefix(&self, parser: &mut Parser) -> Option<Result<Expr, ParserError>> {
+        let Some(attempts_left) = self.attempts_left.get().checked_sub(1) else {
+            return Some(Err(ParserError::RecursionLimitExceeded));
+        };
+        self.attempts_left.set(attempts_left);
+        // Left alone, the parser reads these as column names and reports the fault further on.
+        let next = parser.peek_token_ref();
+        let starts_clause = matches!(&next.token, Token::Word(word) if matches!(
+            word.keyword,
+            Keyword::SELECT | Keyword::FROM | Keyword::WHERE | Keyword::GROUP | Keyword::ORDER
+                | Keyword::HAVING | Keyword::UNION | Keyword::JOIN
+        ));
+        let follows_period = parser.get_current_token().token == Token::Period;
+        (starts_clause && !follows_period).then(|| parser.expected_ref("an expression", next))
+    }
+
+    /// Left alone, the parser reads `a IS DISTINCT FROM b AND c` as `a IS DISTINCT FROM (b AND c)`.
+    fn parse_infix(
+        &self,
+        parser: &mut Parser,
+        left: &Expr,
+        precedence: u8,
+    ) -> Option<Result<Expr, ParserError>> {
+        use Keyword::{DISTINCT, FROM, IS, NOT};
+        let operator = if parser.parse_keywords(&[IS, DISTINCT, FROM]) {
+            Expr::IsDistinctFrom
+        } else if parser.parse_keywords(&[IS, NOT, DISTINCT, FROM]) {
+            Expr::IsNotDistinctFrom
+        } else {
+            return None;
+        };
+        // The left side is copied, so a chain of these would take quadratic time.
+        if matches!(left, Expr::IsDistinctFrom(..) | Expr::IsNotDistinctFrom(..)) {
+            return Some(parser.expected_ref("parentheses", parser.get_current_token()));
+        }
+        let right = parser.parse_subexpr(precedence);
+        Some(right.map(|right| operator(Box::new(left.clone()), Box::new(right))))
+    }
+
+    fn supports_table_versioning(&self) -> bool {
+        true
+    }
+
+    fn supports_filter_during_aggregation(&self) -> bool {
+        true
+    }
+
+    fn supports_group_by_expr(&self) -> bool {
+        true
+    }
+
+    fn supports_window_clause_named_window_reference(&self) -> bool {
+        true
+    }
+
+    fn supports_parens_around_table_factor(&self) -> bool {
+        true
+    }
+
+    fn supports_match_recognize(&self) -> bool {
+        true
+    }
+
+    fn supports_array_typedef_with_brackets(&self) -> bool {
+        true
+    }
+
+    fn supports_unicode_string_literal(&self) -> bool {
+        true
+    }
+
+    fn supports_string_escape_constant(&self) -> bool {
+        true
+    }
+
+    fn supports_numeric_literal_underscores(&self) -> bool {
+        true
+    }
+
+    fn supports_comma_separated_trim(&self) -> bool {
+        true
+    }
+
+    fn allow_extract_custom(&self) -> bool {
+        true
+    }
+}

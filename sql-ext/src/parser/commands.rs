@@ -1,0 +1,231 @@
+//! The grammar of statements about catalogs, schemas and tables.
+
+use std::sync::Arc;
+
+use datafusion::sql::sqlparser::parser::Parser;
+use datafusion::sql::sqlparser::tokenizer::Token;
+use sandbar_common::{Error, Result, bail, error};
+
+use super::cursor::Cursor;
+use crate::{LikePattern, Show, Statement, rewrite};
+
+/// First words of statements that Trino, Spark or Postgres have and we do not.
+const UNSUPPORTED_VERBS: &str = "alter analyze cache close comment copy create declare delete deny \
+    discard do drop execute fetch grant insert listen load lock merge notify optimize prepare \
+    refresh release reorg restore revoke savepoint truncate unload update vacuum";
+
+/// Words that go on to say which kind of statement it is, as in `CREATE OR REPLACE VIEW`.
+const KINDS: &str = "or replace external unbounded temp temporary local materialized unique table \
+    view function index database catalog schema role";
+
+impl Cursor<'_> {
+    pub fn statement(&mut self) -> Result<Statement> {
+        if self.starts_query(0) {
+            self.query().map(Statement::Query)
+        } else if self.eat("explain") {
+            self.explain()
+        } else if self.eat("show") {
+            self.show().map(Statement::Show)
+        } else if self.eat("describe") || self.eat("desc") {
+            self.describe().map(Statement::Show)
+        } else if self.eat("create schema") {
+            self.create_schema()
+        } else if self.eat("drop schema") {
+            self.drop_schema()
+        } else if self.eat("call") {
+            self.call()
+        } else if self.eat("use") {
+            self.schema_name().map(Statement::Use)
+        } else {
+            self.session_command()?.ok_or_else(|| self.refusal())
+        }
+    }
+
+    fn refusal(&self) -> Error {
+        let among = |words: &str, ahead| {
+            self.peek_word(ahead)
+                .filter(|word| words.split(' ').any(|known| known == *word))
+        };
+        let Some(verb) = among(UNSUPPORTED_VERBS, 0) else {
+            return self.expected("a statement");
+        };
+        let kind = (1..5).map_while(|ahead| among(KINDS, ahead));
+        let name = [verb].into_iter().chain(kind).collect::<Vec<_>>().join(" ");
+        error!(NotSupported, "{} is not supported", name.to_uppercase())
+    }
+
+    fn explain(&mut self) -> Result<Statement> {
+        let analyze = self.eat("analyze");
+        if self.eat("verbose") || (self.peek(0) == &Token::LParen && !self.starts_query(1)) {
+            bail!(NotSupported, "EXPLAIN takes no option other than ANALYZE");
+        }
+        if self.peek_word(0) != Some("explain")
+            && let Statement::Query(query) = self.statement()?
+        {
+            return Ok(Statement::Explain { query, analyze });
+        }
+        bail!(NotSupported, "EXPLAIN is supported only for queries")
+    }
+
+    fn show(&mut self) -> Result<Show> {
+        Ok(if self.eat("catalogs") {
+            Show::Catalogs { like: self.like()? }
+        } else if self.eat("schemas") {
+            let catalog = self.container(Self::identifier)?.map(|name| name.value);
+            Show::Schemas {
+                catalog,
+                like: self.like()?,
+            }
+        } else if self.eat("tables") {
+            let schema = self.container(Self::schema_name)?;
+            Show::Tables {
+                schema,
+                like: self.like()?,
+            }
+        } else if self.eat("columns") {
+            let table = self.container(Self::table_name)?;
+            let table = table.ok_or_else(|| self.expected("FROM or IN"))?;
+            Show::Columns {
+                table,
+                like: self.like()?,
+            }
+        } else if self.eat("create table") {
+            Show::CreateTable(self.table_name()?)
+        } else if self.eat("create schema") {
+            Show::CreateSchema(self.schema_name()?)
+        } else if self.eat("stats") {
+            self.expect("for")?;
+            if self.peek(0) == &Token::LParen {
+                bail!(
+                    NotSupported,
+                    "SHOW STATS is supported only for a table, not for a query"
+                );
+            }
+            Show::Stats(self.table_name()?)
+        } else if let Some(
+            what @ ("create" | "functions" | "session" | "grants" | "roles" | "all"),
+        ) = self.peek_word(0)
+        {
+            let kind = self.peek_word(1).filter(|_| what == "create");
+            let name = [what].into_iter().chain(kind).collect::<Vec<_>>().join(" ");
+            bail!(
+                NotSupported,
+                "SHOW {} is not supported",
+                name.to_uppercase()
+            );
+        } else {
+            Show::Variable(self.variable_name()?)
+        })
+    }
+
+    /// `[{FROM | IN} name]`
+    fn container<T>(&mut self, name: fn(&mut Self) -> Result<T>) -> Result<Option<T>> {
+        (self.eat("from") || self.eat("in"))
+            .then(|| name(self))
+            .transpose()
+    }
+
+    /// `[LIKE 'pattern' [ESCAPE 'character']]`
+    fn like(&mut self) -> Result<Option<LikePattern>> {
+        if !self.eat("like") {
+            return Ok(None);
+        }
+        let pattern = self.string()?;
+        let escape = self.eat("escape").then(|| self.string()).transpose()?;
+        LikePattern::new(&pattern, escape.as_deref()).map(Some)
+    }
+
+    fn describe(&mut self) -> Result<Show> {
+        // Unless a name follows, `history` and `detail` are themselves the name.
+        if matches!(self.peek(1), Token::Word(_)) {
+            if self.eat("history") {
+                let table = self.table_name()?;
+                let limit = self
+                    .eat("limit")
+                    .then(|| self.delegate(Parser::parse_literal_uint));
+                let limit = limit
+                    .transpose()?
+                    .map(|rows| rows.min(i64::MAX as u64) as usize);
+                return Ok(Show::History { table, limit });
+            }
+            if self.eat("detail") {
+                return self.table_name().map(Show::Detail);
+            }
+            self.eat("table");
+        }
+        Ok(Show::Columns {
+            table: self.table_name()?,
+            like: None,
+        })
+    }
+
+    fn create_schema(&mut self) -> Result<Statement> {
+        let if_not_exists = self.eat("if not exists");
+        let name = self.schema_name()?;
+        if self.eat("authorization") {
+            bail!(
+                NotSupported,
+                "CREATE SCHEMA ... AUTHORIZATION is not supported"
+            );
+        }
+        let location = self
+            .eat("with")
+            .then(|| self.schema_location())
+            .transpose()?;
+        Ok(Statement::CreateSchema {
+            name,
+            if_not_exists,
+            location,
+        })
+    }
+
+    /// `(location = '..')`
+    fn schema_location(&mut self) -> Result<String> {
+        self.expect_token(&Token::LParen)?;
+        let mut location = None;
+        loop {
+            let property = self.identifier()?.value;
+            if property != "location" {
+                bail!(
+                    InvalidSchemaProperty,
+                    "Schema property '{property}' does not exist. The only one is 'location'"
+                );
+            }
+            if location.is_some() {
+                bail!(
+                    InvalidSchemaProperty,
+                    "Schema property 'location' is given twice"
+                );
+            }
+            self.expect_token(&Token::Eq)?;
+            let value = self.string()?;
+            if !self.parser.consume_token(&Token::Comma) {
+                return self.expect_token(&Token::RParen).map(|()| value);
+            }
+            location = Some(value);
+        }
+    }
+
+    fn drop_schema(&mut self) -> Result<Statement> {
+        let if_exists = self.eat("if exists");
+        let name = self.schema_name()?;
+        if self.eat("cascade") {
+            bail!(
+                NotSupported,
+                "DROP SCHEMA ... CASCADE is not supported. Unregister the schema's tables first"
+            );
+        }
+        self.eat("restrict");
+        Ok(Statement::DropSchema { name, if_exists })
+    }
+
+    fn call(&mut self) -> Result<Statement> {
+        let name = self.table_name()?;
+        self.expect_token(&Token::LParen)?;
+        let arguments = self.delegate(Parser::parse_optional_args)?;
+        Ok(Statement::Call {
+            procedure: Arc::new(rewrite::procedure_call(name, arguments)?),
+            parameter_count: self.parameter_count,
+        })
+    }
+}

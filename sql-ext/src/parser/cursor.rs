@@ -1,0 +1,166 @@
+//! A position in one statement's tokens, and the small pieces of grammar that statements share.
+
+use std::sync::Arc;
+
+use datafusion::common::{SchemaReference, TableReference};
+use datafusion::sql::sqlparser::ast::Ident;
+use datafusion::sql::sqlparser::parser::{Parser, ParserError};
+use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan};
+use sandbar_common::{Error, Result, bail, error};
+
+use super::{Spellings, limits, syntax_error, tokens};
+use crate::dialect::SandbarDialect;
+use crate::{Query, rewrite};
+
+pub(super) struct Cursor<'a> {
+    pub parser: Parser<'a>,
+    pub spellings: Spellings,
+    pub parameter_count: usize,
+    has_dollar_name: bool,
+}
+
+impl<'a> Cursor<'a> {
+    pub fn new(dialect: &'a SandbarDialect, mut tokens: Vec<TokenWithSpan>) -> Result<Self> {
+        let spellings = tokens::fold_case(&mut tokens);
+        let parameter_count = tokens::number_parameters(&mut tokens)?;
+        let has_dollar_name = tokens
+            .iter()
+            .any(|token| matches!(&token.token, Token::Word(word) if word.value.starts_with('$')));
+        let parser = Parser::new(dialect)
+            .with_recursion_limit(limits::MAX_RECURSION)
+            .with_tokens_with_locations(tokens::respell_time_travel(tokens));
+        Ok(Self {
+            parser,
+            spellings,
+            parameter_count,
+            has_dollar_name,
+        })
+    }
+
+    /// Hands a piece of the grammar to sqlparser.
+    pub fn delegate<T>(
+        &mut self,
+        parse: impl FnOnce(&mut Parser<'a>) -> Result<T, ParserError>,
+    ) -> Result<T> {
+        parse(&mut self.parser).map_err(syntax_error)
+    }
+
+    pub fn peek(&self, ahead: usize) -> &Token {
+        &self.parser.peek_nth_token_ref(ahead).token
+    }
+
+    /// The unquoted word at that distance, in lower case.
+    pub fn peek_word(&self, ahead: usize) -> Option<&str> {
+        match self.peek(ahead) {
+            Token::Word(word) if word.quote_style.is_none() => Some(&word.value),
+            _ => None,
+        }
+    }
+
+    /// Consumes all of these space-separated words, or none.
+    pub fn eat(&mut self, words: &str) -> bool {
+        let mut expected = words.split(' ').enumerate();
+        let is_next = expected.all(|(ahead, word)| self.peek_word(ahead) == Some(word));
+        if is_next {
+            words.split(' ').for_each(|_| self.parser.advance_token());
+        }
+        is_next
+    }
+
+    pub fn expect(&mut self, words: &str) -> Result<()> {
+        if self.eat(words) {
+            return Ok(());
+        }
+        Err(self.expected(&words.to_uppercase()))
+    }
+
+    pub fn expect_token(&mut self, token: &Token) -> Result<()> {
+        self.delegate(|parser| parser.expect_token(token)).map(drop)
+    }
+
+    pub fn expect_end(&self) -> Result<()> {
+        match self.peek(0) {
+            Token::EOF => Ok(()),
+            _ => Err(self.expected("the end of the statement")),
+        }
+    }
+
+    pub fn expected(&self, what: &str) -> Error {
+        let found = self.parser.peek_token_ref();
+        let Location { line, column } = found.span.start;
+        match found.token {
+            Token::EOF => error!(
+                SyntaxError,
+                "Expected {what}, found the end of the statement"
+            ),
+            _ => error!(
+                SyntaxError,
+                "line {line}:{column}: Expected {what}, found {found}"
+            ),
+        }
+    }
+
+    pub fn identifier(&mut self) -> Result<Ident> {
+        match self.peek(0) {
+            Token::Word(_) => self.delegate(Parser::parse_identifier),
+            _ => Err(self.expected("a name")),
+        }
+    }
+
+    pub fn string(&mut self) -> Result<String> {
+        match self.peek(0) {
+            Token::Word(_) => Err(self.expected("a string in single quotes")),
+            _ => self.delegate(Parser::parse_literal_string),
+        }
+    }
+
+    /// Names with periods between them.
+    pub fn name_parts(&mut self) -> Result<Vec<String>> {
+        let mut parts = vec![self.identifier()?.value];
+        while self.parser.consume_token(&Token::Period) {
+            parts.push(self.identifier()?.value);
+        }
+        Ok(parts)
+    }
+
+    pub fn schema_name(&mut self) -> Result<SchemaReference> {
+        Ok(match self.name_parts()?.as_slice() {
+            [schema] => SchemaReference::Bare {
+                schema: schema.as_str().into(),
+            },
+            [catalog, schema] => SchemaReference::Full {
+                catalog: catalog.as_str().into(),
+                schema: schema.as_str().into(),
+            },
+            parts => bail!(
+                SyntaxError,
+                "Too many parts in schema name: {}",
+                parts.join(".")
+            ),
+        })
+    }
+
+    pub fn table_name(&mut self) -> Result<TableReference> {
+        rewrite::table_reference(&self.name_parts()?)
+    }
+
+    pub fn starts_query(&self, ahead: usize) -> bool {
+        matches!(
+            self.peek_word(ahead),
+            Some("select" | "with" | "values" | "table")
+        ) || self.peek(ahead) == &Token::LParen
+    }
+
+    pub fn query(&mut self) -> Result<Arc<Query>> {
+        let mut tree = self.delegate(Parser::parse_query)?;
+        self.expect_end()?;
+        let (relations, column_names) = rewrite::query(&mut tree, &self.spellings)?;
+        Ok(Arc::new(Query {
+            tree,
+            relations,
+            column_names,
+            parameter_count: self.parameter_count,
+            may_name_hidden_columns: self.has_dollar_name,
+        }))
+    }
+}

@@ -1,0 +1,98 @@
+//! From text to [`Statement`]s. sqlparser reads the queries; we read everything else.
+
+mod commands;
+mod cursor;
+pub(crate) mod limits;
+mod session_commands;
+#[cfg(test)]
+mod tests;
+mod tokens;
+
+use datafusion::common::TableReference;
+use datafusion::sql::sqlparser::parser::ParserError;
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
+use sandbar_common::{Error, Result, error};
+
+use crate::Statement;
+use crate::dialect::SandbarDialect;
+use cursor::Cursor;
+pub(crate) use tokens::Spellings;
+
+/// Parses statements that semicolons separate. Empty ones are left out.
+pub fn parse(sql: &str) -> Result<Vec<Statement>> {
+    limits::check_length(sql)?;
+    let mut statements = Vec::new();
+    let mut tokens = tokenize(sql)?.into_iter().peekable();
+    while tokens.peek().is_some() {
+        let statement = tokens.by_ref().take_while(|t| t.token != Token::SemiColon);
+        let statement: Vec<_> = statement.collect();
+        if !statement.is_empty() {
+            statements.push(limits::with_enough_stack(statement, parse_statement)?);
+        }
+    }
+    Ok(statements)
+}
+
+/// Parses a table's name that was given as a string, such as `'sales."Order Items"'`.
+pub fn parse_table_name(text: &str) -> Result<TableReference> {
+    let dialect = SandbarDialect::default();
+    let mut cursor = Cursor::new(&dialect, tokenize(text)?)?;
+    let name = cursor.table_name()?;
+    cursor.expect_end().map(|()| name)
+}
+
+/// Whether the text ends in a semicolon, outside any string or comment.
+pub fn ends_statement(text: &str) -> bool {
+    match tokenize(text) {
+        Ok(tokens) => tokens.last().is_some_and(|t| t.token == Token::SemiColon),
+        // More input can close a string or a comment. Any other fault is for `parse` to report.
+        Err(error) => {
+            let is_open = ["Unterminated", "EOF"]
+                .iter()
+                .any(|s| error.message().contains(s));
+            !is_open && text.trim_end().ends_with(';')
+        }
+    }
+}
+
+/// The tokens, without spaces and comments.
+fn tokenize(sql: &str) -> Result<Vec<TokenWithSpan>> {
+    let sql = sql.strip_prefix('\u{feff}').unwrap_or(sql);
+    let mut tokens = Tokenizer::new(&SandbarDialect::default(), sql)
+        .tokenize_with_location()
+        .map_err(|error| syntax_error(error.into()))?;
+    tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
+    Ok(tokens)
+}
+
+fn parse_statement(tokens: Vec<TokenWithSpan>) -> Result<Statement> {
+    let dialect = SandbarDialect::for_tokens(tokens.len());
+    let mut cursor = Cursor::new(&dialect, tokens)?;
+    let statement = cursor.statement()?;
+    cursor.expect_end()?;
+    if statement.parameter_count() != cursor.parameter_count {
+        return Err(error!(
+            InvalidParameterUsage,
+            "This statement cannot have parameters"
+        ));
+    }
+    Ok(statement)
+}
+
+/// Puts the position first, as Trino does.
+fn syntax_error(error: ParserError) -> Error {
+    let message = match error {
+        ParserError::TokenizerError(message) | ParserError::ParserError(message) => message,
+        ParserError::RecursionLimitExceeded => return limits::too_deep(),
+    };
+    let message = message
+        .replacen("Expected: ", "Expected ", 1)
+        .replacen("found: ", "found ", 1);
+    match message.rsplit_once(" at Line: ") {
+        Some((problem, position)) => {
+            let position = position.replace(", Column: ", ":");
+            error!(SyntaxError, "line {position}: {problem}")
+        }
+        None => error!(SyntaxError, "{message}"),
+    }
+}

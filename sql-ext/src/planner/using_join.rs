@@ -1,0 +1,132 @@
+//! `JOIN ... USING` and `NATURAL JOIN`. DataFusion keeps both sides' keys and shows the one whose
+//! table sorts first, which in an outer join can be the side that is NULL.
+
+use datafusion::common::{Column, DFSchema, JoinType, Result};
+use datafusion::functions::expr_fn::coalesce;
+use datafusion::logical_expr::planner::{
+    PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning,
+};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
+use datafusion::sql::sqlparser::ast::{
+    Join, JoinConstraint, JoinOperator, TableFactor, TableWithJoins,
+};
+use sandbar_common::bail;
+
+#[derive(Debug)]
+pub(super) struct UsingJoin;
+
+pub(crate) fn applies_to(join: &Join) -> bool {
+    parts(join).is_some()
+}
+
+fn parts(join: &Join) -> Option<(JoinType, &JoinConstraint)> {
+    let (join_type, constraint) = match &join.join_operator {
+        JoinOperator::Join(on) | JoinOperator::Inner(on) => (JoinType::Inner, on),
+        JoinOperator::Left(on) | JoinOperator::LeftOuter(on) => (JoinType::Left, on),
+        JoinOperator::Right(on) | JoinOperator::RightOuter(on) => (JoinType::Right, on),
+        JoinOperator::FullOuter(on) => (JoinType::Full, on),
+        _ => return None,
+    };
+    matches!(
+        constraint,
+        JoinConstraint::Using(_) | JoinConstraint::Natural
+    )
+    .then_some((join_type, constraint))
+}
+
+impl RelationPlanner for UsingJoin {
+    fn plan_relation(
+        &self,
+        factor: TableFactor,
+        context: &mut dyn RelationPlannerContext,
+    ) -> Result<RelationPlanning> {
+        let nested = |from, alias| TableFactor::NestedJoin {
+            table_with_joins: from,
+            alias,
+        };
+        let original = |factor| Ok(RelationPlanning::Original(Box::new(factor)));
+        let TableFactor::NestedJoin {
+            table_with_joins: mut from,
+            alias,
+        } = factor
+        else {
+            return original(factor);
+        };
+        let Some(last) = from.joins.iter().rposition(applies_to) else {
+            return original(nested(from, alias));
+        };
+        let later_joins = from.joins.split_off(last + 1);
+        if later_joins.is_empty()
+            && let Some(join) = from.joins.pop()
+            && let Some((join_type, constraint)) = parts(&join)
+        {
+            let left = context.plan(nested(from, None))?;
+            let right = context.plan(join.relation.clone())?;
+            let keys = key_names(constraint, left.schema(), right.schema())?;
+            let planned = PlannedRelation::new(plan(left, right, join_type, &keys)?, alias);
+            return Ok(RelationPlanning::Planned(Box::new(planned)));
+        }
+        // The inner part comes back here, now ending in its `USING` join.
+        let regrouped = TableWithJoins {
+            relation: nested(from, None),
+            joins: later_joins,
+        };
+        original(nested(Box::new(regrouped), alias))
+    }
+}
+
+fn key_names(
+    constraint: &JoinConstraint,
+    left: &DFSchema,
+    right: &DFSchema,
+) -> Result<Vec<String>> {
+    let JoinConstraint::Using(names) = constraint else {
+        let names = left.fields().iter().map(|field| field.name());
+        let shared = names.filter(|name| right.has_column_with_unqualified_name(name));
+        return Ok(shared.cloned().collect());
+    };
+    let keys = names.iter().map(
+        |name| match name.0.first().and_then(|part| part.as_ident()) {
+            Some(column) if name.0.len() == 1 => Ok(column.value.clone()),
+            _ => bail!(SyntaxError, "USING takes plain column names, not {name}"),
+        },
+    );
+    keys.collect()
+}
+
+/// The output has each key once, then the left side's other columns, then the right side's.
+fn plan(
+    left: LogicalPlan,
+    right: LogicalPlan,
+    join_type: JoinType,
+    keys: &[String],
+) -> Result<LogicalPlan> {
+    let (mut conditions, mut output) = (Vec::new(), Vec::new());
+    for key in keys {
+        let column = |side: &LogicalPlan| -> Result<Expr> {
+            let field = side.schema().qualified_field_with_unqualified_name(key)?;
+            Ok(Expr::Column(Column::from(field)))
+        };
+        let (left_key, right_key) = (column(&left)?, column(&right)?);
+        conditions.push(left_key.clone().eq(right_key.clone()));
+        output.push(match join_type {
+            JoinType::Right => right_key,
+            JoinType::Full => coalesce(vec![left_key, right_key]).alias(key),
+            _ => left_key,
+        });
+    }
+    let columns = left
+        .schema()
+        .columns()
+        .into_iter()
+        .chain(right.schema().columns());
+    output.extend(
+        columns
+            .filter(|column| !keys.contains(&column.name))
+            .map(Expr::Column),
+    );
+    LogicalPlanBuilder::from(left)
+        .join_on(right, join_type, conditions)?
+        .project(output)?
+        .build()
+}

@@ -1,0 +1,53 @@
+//! Passes over a query's syntax tree, between the parser and DataFusion's planner.
+
+mod allowed;
+mod column_names;
+pub(crate) mod hidden_columns;
+mod relations;
+mod spellings;
+
+use std::ops::ControlFlow;
+
+use datafusion::common::TableReference;
+use datafusion::sql::sqlparser::ast;
+use sandbar_common::{Error, Result};
+
+use crate::parser::Spellings;
+use crate::{Invocation, Relation};
+pub(crate) use column_names::ColumnNames;
+pub(crate) use relations::{marked_index, table_reference};
+
+/// Prepares a query for planning.
+pub(crate) fn query(
+    tree: &mut ast::Query,
+    spellings: &Spellings,
+) -> Result<(Vec<Relation>, ColumnNames)> {
+    // First, because it also bounds the height of the tree.
+    allowed::check(tree)?;
+    spellings::respell(tree)?;
+    let column_names = column_names::assign(tree, spellings);
+    Ok((relations::lift(tree)?, column_names))
+}
+
+pub(crate) fn procedure_call(
+    name: TableReference,
+    mut arguments: Vec<ast::FunctionArg>,
+) -> Result<Invocation> {
+    allowed::check(&arguments)?;
+    spellings::respell(&mut arguments)?;
+    relations::invocation(name, arguments)
+}
+
+/// Lets a step of a visitor be written with `?`.
+fn flow(step: Result<()>) -> ControlFlow<Error> {
+    step.map_or_else(ControlFlow::Break, ControlFlow::Continue)
+}
+
+fn outcome(visit: ControlFlow<Error>) -> Result<()> {
+    visit.break_value().map_or(Ok(()), Err)
+}
+
+/// Every table factor of a `FROM` item, left to right.
+fn factors(from: &ast::TableWithJoins) -> impl Iterator<Item = &ast::TableFactor> {
+    std::iter::once(&from.relation).chain(from.joins.iter().map(|join| &join.relation))
+}

@@ -1,0 +1,92 @@
+//! The statements that Sandbar runs. The parser refuses all others, so this is also the allow-list.
+
+use std::sync::Arc;
+
+use datafusion::common::{SchemaReference, TableReference};
+
+use crate::{Invocation, LikePattern, Query};
+
+/// One parsed statement, cheap to clone. All names in it are in lower case.
+#[derive(Clone, Debug)]
+pub enum Statement {
+    Query(Arc<Query>),
+    Explain {
+        query: Arc<Query>,
+        analyze: bool,
+    },
+    Show(Show),
+    CreateSchema {
+        name: SchemaReference,
+        if_not_exists: bool,
+        location: Option<String>,
+    },
+    DropSchema {
+        name: SchemaReference,
+        if_exists: bool,
+    },
+    Call {
+        procedure: Arc<Invocation>,
+        parameter_count: usize,
+    },
+    Use(SchemaReference),
+    /// `SET name = value`, where `None` is `DEFAULT`.
+    Set {
+        name: String,
+        value: Option<String>,
+    },
+    /// `RESET name`, where `None` is `ALL`.
+    Reset(Option<String>),
+    /// Asks for transaction modes that every transaction of ours already satisfies.
+    SetTransaction,
+    Begin,
+    Commit,
+    Rollback,
+    /// `DEALLOCATE name`, where `None` is `ALL`. Prepared statements belong to the protocol.
+    Deallocate(Option<String>),
+}
+
+/// `SHOW` and `DESCRIBE`.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Show {
+    Catalogs {
+        like: Option<LikePattern>,
+    },
+    Schemas {
+        catalog: Option<String>,
+        like: Option<LikePattern>,
+    },
+    Tables {
+        schema: Option<SchemaReference>,
+        like: Option<LikePattern>,
+    },
+    Columns {
+        table: TableReference,
+        like: Option<LikePattern>,
+    },
+    CreateSchema(SchemaReference),
+    CreateTable(TableReference),
+    Stats(TableReference),
+    Detail(TableReference),
+    History {
+        table: TableReference,
+        limit: Option<usize>,
+    },
+    Variable(String),
+}
+
+impl Statement {
+    /// Whether it returns rows. Such a statement does nothing else.
+    pub fn is_query(&self) -> bool {
+        matches!(self, Self::Query(_) | Self::Explain { .. } | Self::Show(_))
+    }
+
+    pub fn parameter_count(&self) -> usize {
+        match self {
+            Self::Query(query) | Self::Explain { query, .. } => query.parameter_count,
+            Self::Call {
+                parameter_count, ..
+            } => *parameter_count,
+            _ => 0,
+        }
+    }
+}
