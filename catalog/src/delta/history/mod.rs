@@ -1,0 +1,18 @@
+//! The log as a sequence of commits: which are left, what each did, and when.
+//!
+//! A long log is costly to list, so commits are read by number, and only an error or the end of a
+//! history calls for a [`LogListing`].
+
+mod commit;
+mod listing;
+#[cfg(test)]
+pub(super) mod tests;
+mod time_travel;
+mod times;
+mod vacuum;
+
+pub(super) use commit::{
+    CONCURRENT_COMMITS, Commit, CommitInfo, FileAction, MetadataAction, read_actions_as_json,
+};
+pub(super) use listing::{LogListing, explain_unreadable_log};
+pub(super) use times::{CommitTimes, TimeSearch, display_time};
