@@ -1,0 +1,124 @@
+//! `sandbar sql`: the engine in this process, for a script or in a [`shell`].
+
+mod output;
+mod progress;
+mod shell;
+mod table;
+
+use std::io::{self, ErrorKind, IsTerminal, Write};
+use std::sync::Arc;
+
+use futures::TryStreamExt;
+use sandbar_common::{Error, Result, bail, error};
+use sandbar_engine::{Engine, Outcome, Session, SessionOptions, Statement, parse};
+
+pub use output::Format;
+
+use crate::args::SqlArgs;
+use output::Printer;
+use progress::Indicator;
+
+pub async fn run(args: SqlArgs) -> Result<()> {
+    let settings = args.options.settings()?;
+    let script = match (args.sql, args.file) {
+        (Some(sql), _) => Some(sql),
+        (None, Some(path)) => Some(script(std::fs::read_to_string(&path), path.display())?),
+        (None, None) if io::stdin().is_terminal() => None,
+        (None, None) => Some(script(io::read_to_string(io::stdin()), "standard input")?),
+    };
+    let engine = Engine::start(&settings).await?;
+    let session = engine.session(SessionOptions {
+        user: std::env::var("USER").unwrap_or_else(|_| "sandbar".to_owned()),
+        catalog: args.catalog,
+        schema: args.schema,
+    })?;
+    let runner = Runner {
+        session,
+        format: args.format,
+        shows_progress: script.is_none(),
+    };
+    match script {
+        Some(sql) => runner.run(&sql).await,
+        None => shell::run(&runner).await,
+    }
+}
+
+/// The text as it would be had it been saved without a byte order mark or carriage returns.
+fn script(read: io::Result<String>, source: impl std::fmt::Display) -> Result<String> {
+    let text = read.map_err(|cause| error!(InvalidArguments, "Cannot read {source}: {cause}"))?;
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+}
+
+struct Runner {
+    session: Arc<Session>,
+    format: Format,
+    shows_progress: bool,
+}
+
+/// Why a statement stopped early.
+enum Stop {
+    Failed(Error),
+    /// Whoever reads our output, such as `head`, has had enough.
+    OutputClosed,
+}
+
+impl From<Error> for Stop {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+impl Runner {
+    /// Runs the statements in order, up to the first that fails.
+    async fn run(&self, sql: &str) -> Result<()> {
+        let statements = parse(sql)?;
+        let count = statements.len();
+        for (statement, number) in statements.iter().zip(1..) {
+            match self.run_one(statement).await {
+                Ok(()) => {}
+                Err(Stop::Failed(error)) if count == 1 => return Err(error),
+                Err(Stop::Failed(error)) => {
+                    return Err(error.context(format!("Statement {number}")));
+                }
+                Err(Stop::OutputClosed) if number == count => {}
+                Err(Stop::OutputClosed) => {
+                    bail!(
+                        UserCanceled,
+                        "The output was closed at statement {number} of {count}"
+                    )
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn run_one(&self, statement: &Statement) -> Result<(), Stop> {
+        let mut rows = match self.session.execute(statement, Vec::new()).await? {
+            Outcome::Rows(rows) => rows,
+            // The other formats are for programs, and hold nothing but rows.
+            Outcome::Done { .. } if self.format != Format::Table => return Ok(()),
+            Outcome::Done { command, row_count } => {
+                let count = row_count
+                    .map(|count| format!(" {count}"))
+                    .unwrap_or_default();
+                return print(format!("{command}{count}\n").as_bytes());
+            }
+        };
+        let zone = self.session.time_zone().parse().map_err(Error::from)?;
+        let mut printer = Printer::new(self.format, rows.schema(), zone);
+        let indicator = Indicator::new(self.shows_progress.then(|| rows.progress()));
+        while let Some(batch) = indicator.while_waiting(rows.try_next()).await? {
+            print(&printer.render(&batch)?)?;
+        }
+        print(&printer.finish())
+    }
+}
+
+fn print(text: &[u8]) -> Result<(), Stop> {
+    io::stdout()
+        .write_all(text)
+        .map_err(|cause| match cause.kind() {
+            ErrorKind::BrokenPipe => Stop::OutputClosed,
+            _ => error!(GenericUserError, "Cannot write the output: {cause}").into(),
+        })
+}

@@ -1,0 +1,146 @@
+//! Runs statements. Any may come through the query call or the update call, and acts in that call:
+//! preparing only describes it, and `DoGet` only reads.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, Int64Array, RecordBatch};
+use arrow::datatypes::{Field, Schema, SchemaRef};
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
+use parking_lot::Mutex;
+use sandbar_common::{Result, bail};
+use sandbar_engine::{Outcome, ScalarValue, Session, Statement, parse};
+
+use super::encode::{plain_schema, plain_type};
+
+/// What the query call gives. The batches have yet to be cast to the schema.
+pub struct Answer {
+    pub schema: SchemaRef,
+    pub batches: BoxStream<'static, Result<RecordBatch>>,
+}
+
+impl From<RecordBatch> for Answer {
+    fn from(batch: RecordBatch) -> Self {
+        Self {
+            schema: batch.schema(),
+            batches: stream::iter([Ok(batch)]).boxed(),
+        }
+    }
+}
+
+pub struct Schemas {
+    pub parameters: Schema,
+    /// Empty for a command, which is how drivers tell it from a query.
+    pub columns: SchemaRef,
+}
+
+pub struct Prepared {
+    session: Arc<Session>,
+    statement: Statement,
+    /// A column for each parameter and a row for each run. Empty until something is bound.
+    bound: Mutex<Vec<RecordBatch>>,
+}
+
+impl Prepared {
+    pub fn new(session: Arc<Session>, sql: &str) -> Result<Self> {
+        match <[_; 1]>::try_from(parse(sql)?) {
+            Ok([statement]) => Ok(Self {
+                session,
+                statement,
+                bound: Mutex::default(),
+            }),
+            Err(statements) => bail!(
+                SyntaxError,
+                "Flight SQL takes one statement in each call, not {}",
+                statements.len()
+            ),
+        }
+    }
+
+    pub async fn describe(&self) -> Result<Schemas> {
+        let description = self.session.describe(&self.statement, &[]).await?;
+        let parameters = description
+            .parameters
+            .iter()
+            .zip(1..)
+            .map(|(data_type, position)| {
+                Field::new(format!("${position}"), plain_type(data_type), true)
+            });
+        Ok(Schemas {
+            parameters: Schema::new(parameters.collect::<Vec<_>>()),
+            columns: plain_schema(description.columns.as_deref().unwrap_or(&Schema::empty())),
+        })
+    }
+
+    pub fn bind(&self, parameters: Vec<RecordBatch>) {
+        *self.bound.lock() = parameters;
+    }
+
+    pub async fn query(&self) -> Result<Answer> {
+        let mut runs = runs(self.bound.lock().clone());
+        let (Some(parameters), None) = (runs.next(), runs.next()) else {
+            bail!(
+                NotSupported,
+                "The query call takes exactly one row of parameters; the update call takes any number"
+            );
+        };
+        Ok(
+            match self.session.execute(&self.statement, parameters?).await? {
+                Outcome::Rows(rows) => Answer {
+                    schema: plain_schema(&rows.schema()),
+                    batches: rows.boxed(),
+                },
+                Outcome::Done {
+                    row_count: Some(count),
+                    ..
+                } => {
+                    let count: ArrayRef = Arc::new(Int64Array::from(vec![count as i64]));
+                    RecordBatch::try_from_iter([("rows", count)])?.into()
+                }
+                Outcome::Done {
+                    row_count: None, ..
+                } => Answer {
+                    schema: Arc::new(Schema::empty()),
+                    batches: stream::empty().boxed(),
+                },
+            },
+        )
+    }
+
+    /// Runs once for each row of `parameters`, or else of those bound earlier. Returns how many
+    /// rows were changed, or how many a query gave.
+    pub async fn update(&self, mut parameters: Vec<RecordBatch>) -> Result<u64> {
+        if parameters.is_empty() {
+            parameters = self.bound.lock().clone();
+        }
+        let mut count = 0;
+        for values in runs(parameters) {
+            match self.session.execute(&self.statement, values?).await? {
+                Outcome::Done { row_count, .. } => count += row_count.unwrap_or(0),
+                Outcome::Rows(mut rows) => {
+                    while let Some(batch) = rows.try_next().await? {
+                        count += batch.num_rows() as u64;
+                    }
+                }
+            }
+        }
+        Ok(count)
+    }
+}
+
+/// The parameters of each run. With nothing bound there is one run, without any.
+fn runs(bound: Vec<RecordBatch>) -> BoxedRuns {
+    if bound.is_empty() {
+        return Box::new([Ok(Vec::new())].into_iter());
+    }
+    Box::new(bound.into_iter().flat_map(|batch| {
+        (0..batch.num_rows()).map(move |row| {
+            let columns = batch.columns().iter();
+            columns
+                .map(|column| Ok(ScalarValue::try_from_array(column, row)?))
+                .collect()
+        })
+    }))
+}
+
+type BoxedRuns = Box<dyn Iterator<Item = Result<Vec<ScalarValue>>> + Send>;
