@@ -84,8 +84,10 @@ impl LogTail {
 }
 
 async fn head(log: &KernelLog, name: &str) -> Result<Option<ObjectMeta>> {
-    match log.store().head(&Path::from_iter([LOG_FOLDER, name])).await {
-        Ok(file) => Ok(Some(file)),
+    let location = Path::from_iter([LOG_FOLDER, name]);
+    match log.store().head(&location).await {
+        // Unlike a listing, the reply has the table's folder in its path.
+        Ok(file) => Ok(Some(ObjectMeta { location, ..file })),
         Err(object_store::Error::NotFound { .. }) => Ok(None),
         Err(error) => Err(storage_error(error)),
     }

@@ -47,6 +47,14 @@ pub(super) fn instant_type() -> DataType {
     DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into()))
 }
 
+/// Text that Arrow's canonical extension marks as JSON.
+pub(super) fn json_field(name: &str, text: DataType) -> Field {
+    Field::new(name, text, true).with_metadata(HashMap::from([
+        ("ARROW:extension:name".to_owned(), "arrow.json".to_owned()),
+        ("ARROW:extension:metadata".to_owned(), String::new()),
+    ]))
+}
+
 impl TableSchema {
     pub(super) fn new(table: &TableConfiguration) -> Result<Self> {
         let mode = table.column_mapping_mode();
@@ -181,13 +189,10 @@ impl Column {
                 (data_type, Nesting::Map(Box::new([key, value])))
             }
         };
-        let mut field = Field::new(name, data_type, true);
-        if nesting == Nesting::Variant {
-            field.set_metadata(HashMap::from([
-                ("ARROW:extension:name".to_owned(), "arrow.json".to_owned()),
-                ("ARROW:extension:metadata".to_owned(), String::new()),
-            ]));
-        }
+        let field = match nesting {
+            Nesting::Variant => json_field(name, data_type),
+            _ => Field::new(name, data_type, true),
+        };
         Ok(Self {
             field: Arc::new(field),
             physical_name: name.to_owned(),

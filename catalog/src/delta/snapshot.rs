@@ -166,6 +166,8 @@ impl Snapshot {
         kernel: SnapshotRef,
         latest: Option<&Arc<Self>>,
     ) -> Result<Self> {
+        let metadata = kernel.table_configuration().metadata();
+        table.id.get_or_init(|| metadata.id().to_owned());
         let schema = TableSchema::new(kernel.table_configuration());
         let location = table.storage.root();
         let schema =

@@ -1,7 +1,7 @@
 //! A table at a location, and the snapshot that is kept current for it.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::RwLock;
 use sandbar_common::Result;
@@ -64,6 +64,8 @@ struct Latest {
 #[derive(Debug)]
 pub(super) struct TableAccess {
     pub(super) epoch: u64,
+    /// The id in the table's metadata, once a snapshot has been read.
+    pub(super) id: OnceLock<String>,
     pub(super) storage: TableStorage,
     pub(super) log: KernelLog,
     pub(super) commit_times: CommitTimes,
@@ -127,6 +129,7 @@ impl DeltaTable {
         static EPOCHS: AtomicU64 = AtomicU64::new(0);
         Ok(Arc::new(TableAccess {
             epoch: EPOCHS.fetch_add(1, Ordering::Relaxed),
+            id: OnceLock::new(),
             log: KernelLog::new(&self.storage)?,
             commit_times: CommitTimes::default(),
             storage: self.storage.clone(),

@@ -11,7 +11,6 @@ use delta_kernel::{DeltaResult, Engine, Error, FilteredEngineData, SnapshotRef};
 use sandbar_common::Result;
 
 use super::{DataFile, FileSet, FileStatistics};
-use crate::delta::deletion_vector;
 use crate::delta::table::TableAccess;
 
 /// `base` is an earlier version with the same columns, and its files.
@@ -32,16 +31,10 @@ pub(in crate::delta) async fn list(
     Ok(FileSet::new(confined(table, files)?))
 }
 
-/// Refuses a log that names a file beyond the allowed locations, whether or not a query reads it.
 fn confined(table: &TableAccess, files: Vec<Arc<DataFile>>) -> Result<Vec<Arc<DataFile>>> {
-    for file in &files {
-        table.storage.check(&file.path)?;
-        if let Some(vector) = &file.deleted
-            && let Some(path) = deletion_vector::path_of(vector)?
-        {
-            table.storage.check(&path)?;
-        }
-    }
+    files
+        .iter()
+        .try_for_each(|file| file.ensure_confined(table))?;
     Ok(files)
 }
 

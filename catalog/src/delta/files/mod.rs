@@ -20,7 +20,9 @@ pub(super) use list::list;
 pub(super) use statistics::{FileStatistics, LoggedColumn};
 pub(super) use stored::StoredFile;
 
+use super::deletion_vector;
 use super::schema::{Column, LeafPath};
+use super::table::TableAccess;
 
 /// Parsing the statistics of this many files takes so little that they are not kept.
 const FEW_FILES: usize = 256;
@@ -41,6 +43,17 @@ pub(super) struct DataFile {
 }
 
 impl DataFile {
+    /// Refuses a log that points beyond the allowed locations, whether or not a query reads there.
+    pub(super) fn ensure_confined(&self, table: &TableAccess) -> Result<()> {
+        table.storage.check(&self.path)?;
+        for vector in [&self.deleted, &self.only].into_iter().flatten() {
+            if let Some(path) = deletion_vector::path_of(vector)? {
+                table.storage.check(&path)?;
+            }
+        }
+        Ok(())
+    }
+
     /// How many rows a scan finds, if the log tells.
     pub(super) fn live_rows(&self) -> Option<u64> {
         let deleted = self.deleted.as_ref().map_or(0, |vector| vector.cardinality);

@@ -24,23 +24,28 @@ pub(in crate::delta) struct StoredFile {
 
 impl StoredFile {
     pub(in crate::delta) fn data(table: &TableAccess, file: &DataFile) -> Result<Self> {
+        Self::new(
+            "Data file",
+            table,
+            &file.path,
+            (file.size, file.modified_millis),
+        )
+    }
+
+    /// These have random names, so they need no size or time to tell them apart.
+    pub(in crate::delta) fn deletion_vectors(table: &TableAccess, path: &str) -> Result<Self> {
+        Self::new("Deletion vector file", table, path, ())
+    }
+
+    fn new(kind: &'static str, table: &TableAccess, path: &str, stamp: impl Hash) -> Result<Self> {
         // The disk cache outlives the process, so this hash has fixed keys.
         let mut identity = DefaultHasher::new();
-        (file.size, file.modified_millis).hash(&mut identity);
-        Self::new("Data file", table, &file.path, identity.finish())
-    }
-
-    /// These have random names, so the path is all the identity that they need.
-    pub(in crate::delta) fn deletion_vectors(table: &TableAccess, path: &str) -> Result<Self> {
-        Self::new("Deletion vector file", table, path, 0)
-    }
-
-    fn new(kind: &'static str, table: &TableAccess, path: &str, identity: u64) -> Result<Self> {
+        (table.id.get(), stamp).hash(&mut identity);
         let url = table.storage.resolve(path)?;
         Ok(Self {
             kind,
             path: Path::from_url_path(url.path()).map_err(|e| storage_error(e.into()))?,
-            store: table.storage.data_store(&url, identity)?,
+            store: table.storage.data_store(&url, identity.finish())?,
             url,
         })
     }
