@@ -4,6 +4,7 @@
 //! and pages by their [`Zones`], then narrows each block's [`RowMask`]. Only the rows that are
 //! left become Arrow arrays again, in [`Block::gather`].
 
+mod arithmetic;
 mod block;
 mod codes;
 mod encode;
@@ -13,6 +14,7 @@ mod mask;
 mod predicate;
 mod simd;
 
+pub use arithmetic::{Arithmetic, Fault, Operation};
 pub use block::{BLOCK_ROWS, Block};
 pub use encode::{Encoder, Retention};
 pub use integer_set::IntegerSet;

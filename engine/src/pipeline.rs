@@ -60,6 +60,7 @@ impl Pipeline {
         let plan = state
             .optimizer()
             .optimize(analyzed, &statement, |_, _| {})?;
+        let plan = sandbar_sql_ext::guard_conditions(plan)?;
         Ok(state
             .query_planner()
             .create_physical_plan(&plan, state)

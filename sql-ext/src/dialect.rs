@@ -4,10 +4,12 @@ use std::any::TypeId;
 use std::cell::Cell;
 
 use datafusion::sql::sqlparser::ast::Expr;
-use datafusion::sql::sqlparser::dialect::{Dialect, PostgreSqlDialect};
+use datafusion::sql::sqlparser::dialect::{Dialect, PostgreSqlDialect, Precedence};
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::Token;
+
+use crate::parser::{casts, normalize, sql_json};
 
 #[derive(Debug, Default)]
 pub(crate) struct SandbarDialect {
@@ -42,6 +44,14 @@ impl Dialect for SandbarDialect {
             return Some(Err(ParserError::RecursionLimitExceeded));
         };
         self.attempts_left.set(attempts_left);
+        let special_calls = [
+            casts::parse_cast,
+            sql_json::parse_call,
+            normalize::parse_call,
+        ];
+        if let Some(call) = special_calls.iter().find_map(|parse| parse(parser)) {
+            return Some(call);
+        }
         // Left alone, the parser reads these as column names and reports the fault further on.
         let next = parser.peek_token_ref();
         let starts_clause = matches!(&next.token, Token::Word(word) if matches!(
@@ -74,6 +84,20 @@ impl Dialect for SandbarDialect {
         }
         let right = parser.parse_subexpr(precedence);
         Some(right.map(|right| operator(Box::new(left.clone()), Box::new(right))))
+    }
+
+    /// Left alone, `||` binds as tightly as `*`.
+    fn get_next_precedence(&self, parser: &Parser) -> Option<Result<u8, ParserError>> {
+        let is_next = parser.peek_token_ref().token == Token::StringConcat;
+        is_next.then(|| Ok(self.prec_value(Precedence::PlusMinus) - 1))
+    }
+
+    fn supports_lambda_functions(&self) -> bool {
+        true
+    }
+
+    fn supports_window_function_null_treatment_arg(&self) -> bool {
+        true
     }
 
     fn supports_table_versioning(&self) -> bool {

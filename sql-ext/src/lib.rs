@@ -3,9 +3,10 @@
 //! 1. [`parse`] turns text into [`Statement`]s. It checks a [`Query`] against the syntax that we
 //!    run, and lifts out the [`Relation`]s that the query reads.
 //! 2. The engine finds a [`Source`] for each relation.
-//! 3. [`Query::plan`] makes the logical plan, under the type rules that [`configure`] sets.
+//! 3. [`Query::plan`] makes the logical plan, in which every expression has its Trino type.
 
 mod dialect;
+mod functions;
 mod like;
 mod parser;
 mod planner;
@@ -14,10 +15,13 @@ mod rewrite;
 mod semantics;
 mod statement;
 pub mod time;
+mod types;
 
+pub use functions::{FunctionSummary, listing as list_functions};
 pub use like::LikePattern;
 pub use parser::{ends_statement, parse, parse_table_name};
 pub use planner::{Source, infer_parameter_types};
 pub use query::{Argument, Constant, Invocation, Query, Relation, TimeTravel};
-pub use semantics::configure;
+pub use semantics::{Session, configure, guard_conditions};
 pub use statement::{Show, Statement};
+pub use types::Zone;

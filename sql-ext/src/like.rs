@@ -1,4 +1,4 @@
-//! The pattern of `SHOW ... LIKE`.
+//! The patterns of `LIKE`.
 
 use datafusion::arrow::array::{Array, BooleanArray, StringArray};
 use datafusion::arrow::compute::like;
@@ -36,6 +36,10 @@ impl LikePattern {
             translated.push(character);
         }
         Ok(Self(translated))
+    }
+
+    pub(crate) fn into_text(self) -> String {
+        self.0
     }
 
     /// Which of these strings match.

@@ -4,7 +4,7 @@ mod types;
 
 use std::fmt;
 
-pub use types::{field_type_name, type_name};
+pub use types::{TYPE_KEY, field_type_name, type_name};
 
 /// A fully qualified table name. As in Trino, names are case-insensitive and held in lower case.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]

@@ -4,10 +4,14 @@ use datafusion::arrow::datatypes::{DataType, Field, IntervalUnit, TimeUnit};
 
 use super::quote_identifier;
 
+/// The key in a field's metadata for the name of a type that its Arrow type does not give.
+pub const TYPE_KEY: &str = "sandbar.type";
+
 /// Like [`type_name`], and knows the types that only a field's metadata tells apart.
 pub fn field_type_name(field: &Field) -> String {
-    match field.extension_type_name() {
-        Some("arrow.json") => "json".into(),
+    match (field.extension_type_name(), field.metadata().get(TYPE_KEY)) {
+        (Some("arrow.json"), _) => "json".into(),
+        (_, Some(name)) => name.clone(),
         _ => type_name(field.data_type()),
     }
 }

@@ -15,7 +15,7 @@ impl Request {
             return Ok(None);
         }
         constant
-            .evaluate(&self.pipeline.state, self.start_time, self.values())
+            .evaluate(&self.pipeline.state, &self.context, self.values())
             .map(Some)
     }
 

@@ -18,7 +18,7 @@ use datafusion::common::{ScalarValue, SchemaReference, TableReference};
 use sandbar_catalog::delta::{AsOf, Snapshot};
 use sandbar_catalog::{Catalog, Catalogs};
 use sandbar_common::{Result, TableName, bail};
-use sandbar_sql_ext::Statement;
+use sandbar_sql_ext::{Statement, Zone};
 
 use crate::pipeline::Pipeline;
 use crate::rows::Output;
@@ -31,6 +31,8 @@ pub(crate) struct Request {
     variables: Arc<Variables>,
     pipeline: Arc<Pipeline>,
     start_time: DateTime<Utc>,
+    /// What the statement's expressions see of the session.
+    context: Arc<sandbar_sql_ext::Session>,
     /// `None` while the statement is only described.
     parameters: Option<Vec<ScalarValue>>,
     snapshots: Snapshots,
@@ -51,11 +53,20 @@ impl Request {
         transaction: Option<Arc<Snapshots>>,
         parameters: Option<Vec<ScalarValue>>,
     ) -> Self {
+        let start_time = Utc::now();
+        let context = sandbar_sql_ext::Session {
+            zone: Zone::parse(variables.time_zone()).unwrap_or(Zone::UTC),
+            start_micros: start_time.timestamp_micros(),
+            user: session.user.clone(),
+            catalog: variables.catalog.clone(),
+            schema: Some(variables.schema().to_owned()).filter(|schema| !schema.is_empty()),
+        };
         Self {
+            context: Arc::new(context),
             pipeline: session.engine.pipeline(variables.time_zone()),
             session,
             variables,
-            start_time: Utc::now(),
+            start_time,
             parameters,
             snapshots: Snapshots::default(),
             transaction,

@@ -44,7 +44,7 @@ impl Request {
         // Some functions cannot be planned on an unknown type, and then their argument is text.
         // Any other error comes again below.
         if types.contains(&None)
-            && let Ok(plan) = query.plan(&self.pipeline.state, &sources, types)
+            && let Ok(plan) = query.plan(&self.pipeline.state, &self.context, &sources, types)
         {
             infer_parameter_types(&plan, types)?;
         }
@@ -63,7 +63,7 @@ impl Request {
         values: &[ScalarValue],
     ) -> Result<Analyzed> {
         let types: Vec<_> = values.iter().map(|value| Some(value.data_type())).collect();
-        let mut plan = query.plan(&self.pipeline.state, sources, &types)?;
+        let mut plan = query.plan(&self.pipeline.state, &self.context, sources, &types)?;
         let names = query.column_names(plan.schema());
         if !values.is_empty() {
             plan = plan.with_param_values(values.to_vec())?;

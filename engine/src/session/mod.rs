@@ -53,7 +53,7 @@ pub enum TransactionStatus {
 
 pub struct Session {
     pub(crate) engine: Arc<Engine>,
-    user: String,
+    pub(crate) user: String,
     state: Mutex<State>,
 }
 

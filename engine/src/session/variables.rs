@@ -24,7 +24,7 @@ static DEFINITIONS: [Definition; 10] = [
         name: "TimeZone",
         default: UTC,
         check: |zone| {
-            let zone = time::zone(zone).map(Into::into);
+            let zone = time::zone(zone);
             zone.map_err(|_| "a zone such as 'UTC', 'Europe/Berlin' or '+05:30'")
         },
     },

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchOptions};
-use arrow::datatypes::{DataType, FieldRef, Schema, SchemaRef};
+use arrow::datatypes::{DataType, FieldRef, IntervalUnit, Schema, SchemaRef};
 use arrow::ipc::writer::{DictionaryTracker, IpcDataGenerator, IpcWriteContext, IpcWriteOptions};
 use arrow_flight::{FlightData, IpcMessage, SchemaAsIpc};
 use bytes::Bytes;
@@ -37,6 +37,8 @@ pub fn plain_type(data_type: &DataType) -> DataType {
     match data_type {
         Utf8View => Utf8,
         BinaryView => Binary,
+        // Few clients can read the others.
+        Interval(_) => Interval(IntervalUnit::MonthDayNano),
         Decimal32(precision, scale) | Decimal64(precision, scale) => Decimal128(*precision, *scale),
         Dictionary(_, values) => plain_type(values),
         RunEndEncoded(_, values) => plain_type(values.data_type()),

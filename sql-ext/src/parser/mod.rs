@@ -1,9 +1,12 @@
 //! From text to [`Statement`]s. sqlparser reads the queries; we read everything else.
 
+pub(crate) mod casts;
 mod commands;
 mod cursor;
 pub(crate) mod limits;
+pub(crate) mod normalize;
 mod session_commands;
+pub(crate) mod sql_json;
 #[cfg(test)]
 mod tests;
 mod tokens;
@@ -62,7 +65,7 @@ fn tokenize(sql: &str) -> Result<Vec<TokenWithSpan>> {
         .tokenize_with_location()
         .map_err(|error| syntax_error(error.into()))?;
     tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
-    Ok(tokens)
+    tokens::respell_numbers(tokens)
 }
 
 fn parse_statement(tokens: Vec<TokenWithSpan>) -> Result<Statement> {

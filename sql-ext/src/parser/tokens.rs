@@ -124,3 +124,47 @@ fn starts_as_of(tokens: &[TokenWithSpan]) -> bool {
 fn is(token: Option<&TokenWithSpan>, keyword: Keyword) -> bool {
     token.is_some_and(|t| matches!(&t.token, Token::Word(word) if word.keyword == keyword))
 }
+
+/// Turns `0x1F`, `0o17` and `0b11` into plain numbers. sqlparser reads the first as a binary string,
+/// and the others as a zero with an alias.
+pub(super) fn respell_numbers(tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>> {
+    let mut respelt = Vec::with_capacity(tokens.len());
+    let mut rest = tokens.into_iter().peekable();
+    while let Some(mut token) = rest.next() {
+        let (start, end) = (token.span.start, token.span.end);
+        let is_joined = |next: &TokenWithSpan| {
+            next.span.start == end
+                && matches!(&next.token, Token::Word(word) if word.quote_style.is_none())
+        };
+        let written = match &token.token {
+            Token::HexStringLiteral(digits)
+                if end.column == start.column + digits.len() as u64 + 2
+                    && end.line == start.line =>
+            {
+                format!("0x{digits}")
+            }
+            Token::Number(digits, _) if let Some(word) = rest.next_if(is_joined) => {
+                format!("{digits}{word}").to_lowercase()
+            }
+            _ => {
+                respelt.push(token);
+                continue;
+            }
+        };
+        let mut radixes = [("0x", 16), ("0o", 8), ("0b", 2)].into_iter();
+        let value = radixes.find_map(|(prefix, radix)| {
+            i64::from_str_radix(&written.strip_prefix(prefix)?.replace('_', ""), radix).ok()
+        });
+        let Some(value) = value else {
+            bail!(
+                SyntaxError,
+                "line {}:{}: Invalid numeric literal: {written}",
+                start.line,
+                start.column
+            );
+        };
+        token.token = Token::Number(value.to_string(), false);
+        respelt.push(token);
+    }
+    Ok(respelt)
+}

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use chrono::{DateTime, Utc};
 use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
 use datafusion::arrow::datatypes::Schema;
 use datafusion::common::{DFSchema, ScalarValue};
@@ -17,14 +16,14 @@ use sandbar_common::{Result, bail};
 
 use super::parameters::parameter_index;
 use super::{Context, with_parameters};
-use crate::Constant;
+use crate::semantics::Expressions;
+use crate::{Constant, Session};
 
 impl Constant {
-    /// The value, where `now()` is `start_time`.
     pub fn evaluate(
         &self,
         state: &SessionState,
-        start_time: DateTime<Utc>,
+        session: &Arc<Session>,
         parameters: &[ScalarValue],
     ) -> Result<ScalarValue> {
         let no_columns = DFSchema::empty();
@@ -32,8 +31,10 @@ impl Constant {
             .iter()
             .map(|value| Some(value.data_type()))
             .collect();
-        let expr = SqlToRel::new(&Context::new(state, Vec::new())).sql_to_expr(
-            self.0.as_ref().clone(),
+        let mut tree = self.0.as_ref().clone();
+        let expressions = Expressions::lift_alone(&mut tree, session)?;
+        let expr = SqlToRel::new(&Context::new(state, expressions, Vec::new())).sql_to_expr(
+            tree,
             &no_columns,
             &mut with_parameters(&types),
         )?;
@@ -46,13 +47,12 @@ impl Constant {
         }
         // As part of a plan, it gets the same type rules as any other expression.
         let plan = LogicalPlanBuilder::empty(true).project([expr])?.build()?;
-        let plan = plan.with_param_values(parameters.to_vec())?;
+        let plan = super::for_clients(plan.with_param_values(parameters.to_vec())?, session)?;
         let plan = state
             .analyzer()
             .execute_and_check(plan, state.config_options(), |_, _| {})?;
         let context = SimplifyContext::builder()
             .with_config_options(Arc::clone(state.config_options()))
-            .with_query_execution_start_time(Some(start_time))
             .build();
         let expr = ExprSimplifier::new(context).simplify(plan.expressions().remove(0))?;
 

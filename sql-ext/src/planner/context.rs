@@ -1,4 +1,4 @@
-//! What DataFusion's SQL planner may look up: functions and types, but no table or file by name.
+//! What DataFusion's SQL planner may look up: no table, file, type or function by name.
 
 use std::sync::Arc;
 
@@ -8,23 +8,27 @@ use datafusion::config::ConfigOptions;
 use datafusion::datasource::cte_worktable::CteWorkTable;
 use datafusion::datasource::provider_as_source;
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::planner::{
-    ContextProvider, ExprPlanner, RelationPlanner, TypePlanner,
-};
+use datafusion::logical_expr::planner::{ContextProvider, ExprPlanner, RelationPlanner};
 use datafusion::logical_expr::{AggregateUDF, HigherOrderUDF, ScalarUDF, TableSource, WindowUDF};
 use sandbar_common::bail;
 
-use crate::semantics::Types;
+use crate::semantics::Expressions;
 
 pub(super) struct Context<'a> {
     state: &'a SessionState,
+    expressions: Arc<dyn ExprPlanner>,
     relation_planners: Vec<Arc<dyn RelationPlanner>>,
 }
 
 impl<'a> Context<'a> {
-    pub fn new(state: &'a SessionState, relation_planners: Vec<Arc<dyn RelationPlanner>>) -> Self {
+    pub fn new(
+        state: &'a SessionState,
+        expressions: Expressions,
+        relation_planners: Vec<Arc<dyn RelationPlanner>>,
+    ) -> Self {
         Self {
             state,
+            expressions: Arc::new(expressions),
             relation_planners,
         }
     }
@@ -42,58 +46,50 @@ impl ContextProvider for Context<'_> {
     }
 
     fn get_expr_planners(&self) -> &[Arc<dyn ExprPlanner>] {
-        self.state.expr_planners()
+        std::slice::from_ref(&self.expressions)
     }
 
     fn get_relation_planners(&self) -> &[Arc<dyn RelationPlanner>] {
         &self.relation_planners
     }
 
-    fn get_type_planner(&self) -> Option<Arc<dyn TypePlanner>> {
-        Some(Arc::new(Types::new(self.options())))
+    fn options(&self) -> &ConfigOptions {
+        self.state.config_options()
     }
 
-    fn get_function_meta(&self, name: &str) -> Option<Arc<ScalarUDF>> {
-        self.state.scalar_functions().get(name).cloned()
+    fn get_function_meta(&self, _: &str) -> Option<Arc<ScalarUDF>> {
+        None
     }
 
-    fn get_higher_order_meta(&self, name: &str) -> Option<Arc<HigherOrderUDF>> {
-        self.state.higher_order_functions().get(name).cloned()
+    fn get_higher_order_meta(&self, _: &str) -> Option<Arc<HigherOrderUDF>> {
+        None
     }
 
-    fn get_aggregate_meta(&self, name: &str) -> Option<Arc<AggregateUDF>> {
-        self.state.aggregate_functions().get(name).cloned()
+    fn get_aggregate_meta(&self, _: &str) -> Option<Arc<AggregateUDF>> {
+        None
     }
 
-    fn get_window_meta(&self, name: &str) -> Option<Arc<WindowUDF>> {
-        self.state.window_functions().get(name).cloned()
+    fn get_window_meta(&self, _: &str) -> Option<Arc<WindowUDF>> {
+        None
     }
 
     fn get_variable_type(&self, _: &[String]) -> Option<DataType> {
         None
     }
 
-    fn options(&self) -> &ConfigOptions {
-        self.state.config_options()
-    }
-
     fn udf_names(&self) -> Vec<String> {
-        self.state.scalar_functions().keys().cloned().collect()
+        Vec::new()
     }
 
     fn higher_order_function_names(&self) -> Vec<String> {
-        self.state
-            .higher_order_functions()
-            .keys()
-            .cloned()
-            .collect()
+        Vec::new()
     }
 
     fn udaf_names(&self) -> Vec<String> {
-        self.state.aggregate_functions().keys().cloned().collect()
+        Vec::new()
     }
 
     fn udwf_names(&self) -> Vec<String> {
-        self.state.window_functions().keys().cloned().collect()
+        Vec::new()
     }
 }

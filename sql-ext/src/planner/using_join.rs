@@ -1,19 +1,23 @@
 //! `JOIN ... USING` and `NATURAL JOIN`. DataFusion keeps both sides' keys and shows the one whose
 //! table sorts first, which in an outer join can be the side that is NULL.
 
+use std::sync::Arc;
+
 use datafusion::common::{Column, DFSchema, JoinType, Result};
-use datafusion::functions::expr_fn::coalesce;
 use datafusion::logical_expr::planner::{
     PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning,
 };
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Operator};
 use datafusion::sql::sqlparser::ast::{
     Join, JoinConstraint, JoinOperator, TableFactor, TableWithJoins,
 };
 use sandbar_common::bail;
 
+use crate::Session;
+use crate::semantics::Builder;
+
 #[derive(Debug)]
-pub(super) struct UsingJoin;
+pub(super) struct UsingJoin(pub Arc<Session>);
 
 pub(crate) fn applies_to(join: &Join) -> bool {
     parts(join).is_some()
@@ -63,7 +67,8 @@ impl RelationPlanner for UsingJoin {
             let left = context.plan(nested(from, None))?;
             let right = context.plan(join.relation.clone())?;
             let keys = key_names(constraint, left.schema(), right.schema())?;
-            let planned = PlannedRelation::new(plan(left, right, join_type, &keys)?, alias);
+            let planned =
+                PlannedRelation::new(plan(&self.0, left, right, join_type, &keys)?, alias);
             return Ok(RelationPlanning::Planned(Box::new(planned)));
         }
         // The inner part comes back here, now ending in its `USING` join.
@@ -96,23 +101,38 @@ fn key_names(
 
 /// The output has each key once, then the left side's other columns, then the right side's.
 fn plan(
+    session: &Arc<Session>,
     left: LogicalPlan,
     right: LogicalPlan,
     join_type: JoinType,
     keys: &[String],
 ) -> Result<LogicalPlan> {
+    let schema = left.schema().join(right.schema())?;
+    let builder = Builder::new(session, &schema);
     let (mut conditions, mut output) = (Vec::new(), Vec::new());
     for key in keys {
         let column = |side: &LogicalPlan| -> Result<Expr> {
             let field = side.schema().qualified_field_with_unqualified_name(key)?;
             Ok(Expr::Column(Column::from(field)))
         };
-        let (left_key, right_key) = (column(&left)?, column(&right)?);
-        conditions.push(left_key.clone().eq(right_key.clone()));
-        output.push(match join_type {
-            JoinType::Right => right_key,
-            JoinType::Full => coalesce(vec![left_key, right_key]).alias(key),
-            _ => left_key,
+        let (left_key, right_key) = (
+            builder.typed(column(&left)?)?,
+            builder.typed(column(&right)?)?,
+        );
+        conditions.push(
+            builder
+                .compare(Operator::Eq, left_key.clone(), right_key.clone())?
+                .expr,
+        );
+        let (mut keys, _) = builder.unify(vec![left_key, right_key], "The columns of USING")?;
+        let shown = match join_type {
+            JoinType::Right => keys.remove(1),
+            JoinType::Full => builder.coalesce(keys)?,
+            _ => keys.remove(0),
+        };
+        output.push(match builder.output(shown) {
+            column @ Expr::Column(_) => column,
+            converted => converted.alias(key),
         });
     }
     let columns = left

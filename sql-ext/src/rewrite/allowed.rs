@@ -5,8 +5,8 @@ use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
     BinaryOperator, Expr, FunctionArguments, GroupByExpr, JoinConstraint, JoinOperator, Query,
-    Select, SetExpr, SetOperator, SetQuantifier, TableFactor, TableWithJoins, UnaryOperator, Value,
-    ValueWithSpan, Visit, Visitor,
+    Select, SetExpr, TableFactor, TableWithJoins, UnaryOperator, Value, ValueWithSpan, Visit,
+    Visitor,
 };
 use sandbar_common::{Error, Result, bail};
 
@@ -120,11 +120,6 @@ fn check_query(query: &Query) -> Result<usize> {
                 continue;
             }
             // DataFusion does not count the duplicates.
-            SetExpr::SetOperation {
-                op,
-                set_quantifier: SetQuantifier::All,
-                ..
-            } if *op != SetOperator::Union => &format!("{op} ALL"),
             SetExpr::SetOperation { left, right, .. } => {
                 bodies.extend([left.as_ref(), right.as_ref()]);
                 continue;
@@ -237,13 +232,8 @@ fn check_expr(expr: &Expr) -> Result<()> {
                 function.name
             )
         }
-        Interval(interval) if interval.last_field.is_some() => {
-            bail!(
-                NotSupported,
-                "An interval with two fields is not supported: {expr}"
-            )
-        }
         Identifier(_)
+        | Lambda(_)
         | CompoundIdentifier(_)
         | CompoundFieldAccess { .. }
         | Nested(_)

@@ -31,10 +31,9 @@ pub(crate) fn query(
 
 pub(crate) fn procedure_call(
     name: TableReference,
-    mut arguments: Vec<ast::FunctionArg>,
+    arguments: Vec<ast::FunctionArg>,
 ) -> Result<Invocation> {
     allowed::check(&arguments)?;
-    spellings::respell(&mut arguments)?;
     relations::invocation(name, arguments)
 }
 

@@ -3,15 +3,12 @@
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    CastKind, DataType, ExactNumberInfo, Expr, LimitClause, Query, Select, TableFactor,
-    TableWithJoins, TypedString, Value, VisitMut, VisitorMut,
+    Expr, LimitClause, Query, Select, TableFactor, TableWithJoins, Value, VisitMut, VisitorMut,
 };
 use sandbar_common::{Error, Result, bail};
 
 use super::{flow, outcome};
 use crate::planner::using_join;
-use crate::semantics::timestamp_in_zone;
-use crate::time;
 
 pub(super) fn respell(tree: &mut impl VisitMut) -> Result<()> {
     outcome(tree.visit(&mut Respeller))
@@ -44,10 +41,6 @@ impl VisitorMut for Respeller {
         select.from = select.from.drain(..).map(parenthesize).collect();
         ControlFlow::Continue(())
     }
-
-    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
-        flow(respell_expr(expr))
-    }
 }
 
 fn fetch_as_limit(query: &mut Query) -> Result<()> {
@@ -73,82 +66,3 @@ fn fetch_as_limit(query: &mut Query) -> Result<()> {
     Ok(())
 }
 
-fn respell_expr(expr: &mut Expr) -> Result<()> {
-    match expr {
-        Expr::Value(literal) => match &mut literal.value {
-            // With an exponent a number is a double; without, a decimal or an integer.
-            Value::Number(digits, _) if digits.contains(['e', 'E']) => {
-                *expr = typed(
-                    DataType::Double(ExactNumberInfo::None),
-                    digits.replace('_', ""),
-                );
-            }
-            Value::UnicodeStringLiteral(text) | Value::NationalStringLiteral(text) => {
-                literal.value = Value::SingleQuotedString(std::mem::take(text));
-            }
-            _ => {}
-        },
-        Expr::TypedString(TypedString {
-            data_type, value, ..
-        }) => match (&*data_type, &value.value) {
-            (DataType::Timestamp(None, _), Value::SingleQuotedString(text)) => {
-                let (local, zone) = time::split_timestamp(text)?;
-                *expr = match zone {
-                    Some(zone) => typed(timestamp_in_zone(zone), format!("{local} {zone}")),
-                    None => typed(data_type.clone(), local),
-                };
-            }
-            (DataType::Decimal(ExactNumberInfo::None), Value::SingleQuotedString(text)) => {
-                *data_type = decimal_type_of(text);
-            }
-            _ => {}
-        },
-        // The `(3)` of `INTERVAL '90' DAY (3)` bounds the digits and does not change the value.
-        Expr::Interval(interval) => interval.leading_precision = None,
-        // DataFusion would convert to nanoseconds, which end in the year 2262.
-        Expr::AtTimeZone {
-            timestamp,
-            time_zone,
-        } => {
-            let zone = match time_zone.as_ref() {
-                Expr::Value(literal) => literal.value.clone().into_string(),
-                _ => None,
-            };
-            let Some(zone) = zone else {
-                bail!(
-                    NotSupported,
-                    "AT TIME ZONE is supported only with a string literal"
-                );
-            };
-            *expr = Expr::Cast {
-                kind: CastKind::Cast,
-                data_type: timestamp_in_zone(time::zone(&zone)?),
-                expr: std::mem::replace(timestamp, Box::new(Expr::value(Value::Null))),
-                array: false,
-                format: None,
-            };
-        }
-        _ => {}
-    }
-    Ok(())
-}
-
-fn typed(data_type: DataType, text: String) -> Expr {
-    Expr::TypedString(TypedString {
-        data_type,
-        value: Value::SingleQuotedString(text).into(),
-        uses_odbc_syntax: false,
-    })
-}
-
-/// `DECIMAL '12.30'` has just the digits that it is written with.
-fn decimal_type_of(text: &str) -> DataType {
-    let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
-    let digits = |part: &str| part.matches(|c: char| c.is_ascii_digit()).count();
-    let scale = digits(fraction);
-    let precision = digits(whole.trim_start_matches(['+', '-', '0'])) + scale;
-    DataType::Decimal(ExactNumberInfo::PrecisionAndScale(
-        precision.max(1) as u64,
-        scale as i64,
-    ))
-}

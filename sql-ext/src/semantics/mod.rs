@@ -1,61 +1,69 @@
-//! Where Trino's meaning differs from DataFusion's: options, types and rules, a file each.
+//! What an expression means.
+//!
+//! DataFusion plans clauses and finds columns, but it never chooses a type, a cast or a function.
+//! [`Expressions`] takes each expression out of the syntax tree, and binds it when DataFusion asks
+//! for it. The [`Builder`] that it binds with holds Trino's rules, a file for each family.
 
-mod common_type;
-
-mod session_zone;
-mod types;
+mod arithmetic;
+mod bind;
+mod builder;
+mod cast;
+pub(crate) mod compare;
+mod comparison;
+mod conditional;
+mod constructors;
+mod errors;
+mod keys;
 
 use std::sync::Arc;
 
-use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{DFSchema, Result};
-use datafusion::config::ConfigOptions;
 use datafusion::execution::SessionStateBuilder;
-use datafusion::logical_expr::expr_rewriter::NamePreserver;
-use datafusion::logical_expr::utils::merge_schema;
-use datafusion::logical_expr::{Expr, LogicalPlan};
 
-use crate::time::UTC;
-pub(crate) use types::{Types, timestamp_in_zone};
+use crate::types::Zone;
+pub(crate) use bind::Expressions;
+pub(crate) use builder::Builder;
+pub(crate) use cast::cast_array;
+pub use errors::guard_conditions;
+pub(crate) use errors::{guard, is_caught_by_try};
+
+/// What the meaning of one statement depends on, beyond its text and its tables.
+#[derive(Clone, Debug)]
+pub struct Session {
+    pub zone: Zone,
+    /// When the statement started, in microseconds since the epoch.
+    pub start_micros: i64,
+    pub user: String,
+    pub catalog: Option<String>,
+    pub schema: Option<String>,
+}
+
+impl Session {
+    /// For kernels that depend on no session.
+    fn none() -> Arc<Self> {
+        let (zone, user) = (Zone::UTC, String::new());
+        Arc::new(Self {
+            zone,
+            start_micros: 0,
+            user,
+            catalog: None,
+            schema: None,
+        })
+    }
+}
 
 /// Gives Trino's semantics to a builder that has DataFusion's default features.
 pub fn configure(mut builder: SessionStateBuilder, time_zone: &str) -> SessionStateBuilder {
     let options = builder.config().get_or_insert_default().options_mut();
     options.sql_parser.default_null_ordering = "nulls_last".into();
-    options.sql_parser.parse_float_as_decimal = true;
     options.execution.time_zone = Some(time_zone.into());
+    // It compares the metadata of fields, which means nothing once a statement is planned.
+    options.execution.skip_physical_aggregate_schema_check = true;
 
-    // One rule goes ahead of DataFusion's coercion; the other must see the casts that it adds.
-    let rules = &mut builder.analyzer().get_or_insert_default().rules;
-    rules.insert(0, Arc::new(common_type::CommonType));
-    rules.push(Arc::new(session_zone::SessionZone));
+    // Last, when `grouping()` has been matched with the keys as they are written.
     builder
-}
-
-fn zone_of(options: &ConfigOptions) -> &str {
-    options.execution.time_zone.as_deref().unwrap_or(UTC)
-}
-
-/// Rewrites one node's expressions from the leaves up, and keeps the names of its columns.
-fn rewrite_expressions(
-    node: LogicalPlan,
-    rewrite: impl Fn(Expr, &DFSchema) -> Result<Transformed<Expr>>,
-) -> Result<Transformed<LogicalPlan>> {
-    let schema = match (&node, node.inputs().as_slice()) {
-        (LogicalPlan::Union(_), _) => return Ok(Transformed::no(node)),
-        (_, [input]) => Arc::clone(input.schema()),
-        (_, inputs) => Arc::new(merge_schema(inputs)),
-    };
-    let names = NamePreserver::new(&node);
-    node.map_expressions(|expr| {
-        if matches!(expr, Expr::Column(_)) {
-            return Ok(Transformed::no(expr));
-        }
-        let name = names.save(&expr);
-        let rewritten = expr.transform_up(|expr| rewrite(expr, &schema))?;
-        Ok(match rewritten.transformed {
-            true => rewritten.update_data(|expr| name.restore(expr)),
-            false => rewritten,
-        })
-    })
+        .analyzer()
+        .get_or_insert_default()
+        .rules
+        .push(Arc::new(keys::NormalizeKeys));
+    builder
 }

@@ -1,0 +1,61 @@
+//! Every function that SQL can name, by family. None of DataFusion's is reachable by its own name:
+//! one that gives Trino's answer is called from a definition here.
+
+mod aggregate;
+mod approx;
+mod array;
+mod binary;
+mod bitwise;
+mod comparison;
+mod datetime;
+mod format;
+mod framework;
+pub(crate) mod json;
+mod kernel;
+mod lambda;
+mod map;
+mod math;
+mod nested;
+mod reference;
+mod refused;
+mod regex;
+mod session;
+mod string;
+mod teradata;
+mod types;
+mod url;
+mod window;
+
+use std::sync::LazyLock;
+
+pub(crate) use crate::Session;
+pub(crate) use framework::*;
+pub use reference::{FunctionSummary, listing};
+
+pub(crate) static REGISTRY: LazyLock<Registry> = LazyLock::new(|| {
+    let mut registry = Registry::default();
+    let families = [
+        comparison::define,
+        types::define,
+        math::define,
+        bitwise::define,
+        string::define,
+        format::define,
+        regex::define,
+        url::define,
+        binary::define,
+        datetime::define,
+        array::define,
+        map::define,
+        lambda::define,
+        json::define,
+        aggregate::define,
+        approx::define,
+        window::define,
+        teradata::define,
+        session::define,
+        refused::define,
+    ];
+    families.iter().for_each(|define| define(&mut registry));
+    registry.index()
+});

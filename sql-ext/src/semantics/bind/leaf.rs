@@ -1,0 +1,235 @@
+//! The parts of an expression that DataFusion has resolved: columns, parameters and subqueries.
+
+use std::sync::Arc;
+
+use datafusion::common::{Column, DFSchema};
+use datafusion::logical_expr::expr::{Exists, InSubquery, SetComparison, SetQuantifier};
+use datafusion::logical_expr::{Expr, LogicalPlan, Operator, Projection, Subquery};
+use datafusion::sql::sqlparser::ast::{self, Ident};
+use sandbar_common::{Result, bail, error};
+
+use super::lift::{Clause, LEAF_QUOTE};
+use super::{Binder, Within, unsupported};
+use crate::semantics::Builder;
+use crate::semantics::compare::Nan;
+use crate::types::{Type, Typed};
+
+/// A key as DataFusion must see it to match it with the same column elsewhere.
+pub(super) fn bare(expr: Expr) -> Expr {
+    match Builder::as_held(expr.clone()) {
+        column @ Expr::Column(_) => column,
+        _ => expr,
+    }
+}
+
+impl Binder<'_> {
+    fn leaf(&self, name: &Ident) -> Option<&Expr> {
+        let position: usize = name
+            .value
+            .parse()
+            .ok()
+            .filter(|_| name.quote_style == Some(LEAF_QUOTE))?;
+        self.leaves.get(position)
+    }
+
+    pub(super) fn identifier(&self, name: &Ident) -> Result<Typed> {
+        match self.leaf(name) {
+            None if name.value == "session_user" => self.builder.call("current_user", Vec::new()),
+            None => self.builder.call(&name.value, Vec::new()),
+            Some(Expr::Column(column)) => self.column(column),
+            Some(Expr::InList(path)) => {
+                let mut names = path
+                    .list
+                    .iter()
+                    .filter_map(|name| name.as_literal()?.try_as_str()?);
+                let row = self.builder.typed(path.expr.as_ref().clone())?;
+                names.try_fold(row, |row, name| self.builder.field_named(row, name))
+            }
+            Some(Expr::Exists(exists)) => self.scalar_subquery(&exists.subquery),
+            Some(other) => self.builder.typed(other.clone()),
+        }
+    }
+
+    /// Where a name is both an item's alias and a column, only `ORDER BY` means the item.
+    fn column(&self, column: &Column) -> Result<Typed> {
+        let schema = self.builder.schema;
+        let mut column = column.clone();
+        if column.relation.is_none()
+            && (self.clause != Clause::OrderBy || self.within == Within::Aggregate)
+        {
+            let mut inputs = schema.qualified_fields_with_unqualified_name(&column.name);
+            inputs.retain(|(table, _)| table.is_some());
+            if let [input] = inputs[..] {
+                column = input.into();
+            }
+        }
+        self.builder.typed(Expr::Column(column))
+    }
+
+    /// The parameter of a lambda, or a field of one.
+    pub(super) fn variable(&self, parts: &[Ident]) -> Result<Typed> {
+        let found = self
+            .variables
+            .iter()
+            .rev()
+            .find(|(name, _)| *name == parts[0].value);
+        let (_, value) = found
+            .ok_or_else(|| error!(ColumnNotFound, "Column '{}' cannot be resolved", parts[0]))?;
+        parts[1..].iter().try_fold(value.clone(), |row, field| {
+            self.builder.field_named(row, &field.value)
+        })
+    }
+
+    fn subquery(&self, expr: &ast::Expr) -> Option<&Subquery> {
+        match expr {
+            ast::Expr::Identifier(name) if let Some(Expr::Exists(exists)) = self.leaf(name) => {
+                Some(&exists.subquery)
+            }
+            _ => None,
+        }
+    }
+
+    pub(super) fn exists(&self, subquery: &ast::Expr) -> Result<Typed> {
+        match self.subquery(subquery) {
+            Some(subquery) => Ok(Typed::boolean(Expr::Exists(Exists::new(
+                subquery.clone(),
+                false,
+            )))),
+            None => unsupported("PRIOR"),
+        }
+    }
+
+    /// The subquery's column, or the row of its columns.
+    fn value_of(&self, schema: &DFSchema) -> Result<Typed> {
+        let builder = Builder::new(self.builder.session, schema);
+        let columns = schema
+            .columns()
+            .into_iter()
+            .map(|column| builder.typed(Expr::Column(column)));
+        let mut columns: Vec<_> = columns.collect::<Result<_>>()?;
+        Ok(if columns.len() == 1 {
+            columns.remove(0)
+        } else {
+            builder.row(columns)
+        })
+    }
+
+    fn scalar_subquery(&self, subquery: &Subquery) -> Result<Typed> {
+        let value = self.value_of(subquery.subquery.schema())?;
+        let subquery = selecting(subquery, value.expr)?;
+        let is_nullable = subquery.subquery.schema().field(0).is_nullable();
+        let value = Typed::new(Expr::ScalarSubquery(subquery), value.ty);
+        // DataFusion forgets that it is NULL when it has no row.
+        Ok(match is_nullable {
+            true => value,
+            false => self
+                .builder
+                .kernel("nullable", value.ty.clone(), |call| call.array(0))
+                .infallible()
+                .call(vec![value]),
+        })
+    }
+
+    /// Both sides of a comparison with each row of a subquery, in one type.
+    fn against(
+        &self,
+        value: Typed,
+        operator: Operator,
+        subquery: &Subquery,
+    ) -> Result<(Box<Expr>, Subquery)> {
+        let (builder, row) = (&self.builder, self.value_of(subquery.subquery.schema())?);
+        let mismatch = error!(
+            TypeMismatch,
+            "A value and a subquery must have a common type, which {} and {} do not",
+            value.ty,
+            row.ty
+        );
+        let Some(Ok([value, row])) = builder
+            .comparable(vec![value, row])?
+            .map(<[Typed; 2]>::try_from)
+        else {
+            return Err(mismatch);
+        };
+        let (first, second) = Nan::defeating(operator);
+        let side = |value: Typed, nan| {
+            if value.ty.is_float() {
+                builder.with_nan(value, nan)
+            } else {
+                builder.key(value)
+            }
+        };
+        Ok((
+            Box::new(side(value, first).expr),
+            selecting(subquery, side(row, second).expr)?,
+        ))
+    }
+
+    pub(super) fn in_subquery(
+        &self,
+        value: Typed,
+        subquery: &ast::Expr,
+        is_negated: bool,
+    ) -> Result<Typed> {
+        let Some(subquery) = self.subquery(subquery) else {
+            return unsupported("IN UNNEST");
+        };
+        let (value, subquery) = self.against(value, Operator::Eq, subquery)?;
+        Ok(Typed::boolean(Expr::InSubquery(InSubquery::new(
+            value, subquery, is_negated,
+        ))))
+    }
+
+    pub(super) fn quantified(
+        &self,
+        left: &ast::Expr,
+        operator: Option<Operator>,
+        quantifier: SetQuantifier,
+        right: &ast::Expr,
+    ) -> Result<Typed> {
+        let value = self.bind(left)?;
+        match (operator, quantifier, self.subquery(right)) {
+            (Some(Operator::Eq), SetQuantifier::Any, Some(_)) => {
+                self.in_subquery(value, right, false)
+            }
+            (Some(Operator::NotEq), SetQuantifier::All, Some(_)) => {
+                self.in_subquery(value, right, true)
+            }
+            (Some(operator), _, Some(subquery)) => {
+                let (expr, subquery) = self.against(value, operator, subquery)?;
+                Ok(Typed::boolean(Expr::SetComparison(SetComparison {
+                    expr,
+                    subquery,
+                    op: operator,
+                    quantifier,
+                })))
+            }
+            // Postgres's way to pass a list as one parameter.
+            (Some(Operator::Eq), SetQuantifier::Any, None) => self.contained(value, right),
+            (Some(Operator::NotEq), SetQuantifier::All, None) => {
+                Ok(Typed::boolean(!self.contained(value, right)?.expr))
+            }
+            _ => bail!(
+                NotSupported,
+                "With an array, only = ANY and <> ALL are supported"
+            ),
+        }
+    }
+
+    fn contained(&self, value: Typed, array: &ast::Expr) -> Result<Typed> {
+        let mut array = self.bind(array)?;
+        if array.ty == Type::Unknown {
+            array = self.builder.cast(array, &Type::array(value.ty.clone()))?;
+        }
+        self.builder.call("contains", vec![array, value])
+    }
+}
+
+/// The subquery, with `expr` of its columns as its only one.
+fn selecting(subquery: &Subquery, expr: Expr) -> Result<Subquery> {
+    if matches!(expr, Expr::Column(_)) {
+        return Ok(subquery.clone());
+    }
+    let projection =
+        Projection::try_new(vec![expr.alias("$value")], Arc::clone(&subquery.subquery))?;
+    Ok(subquery.with_plan(Arc::new(LogicalPlan::Projection(projection))))
+}

@@ -1,0 +1,227 @@
+//! Builds typed expressions: columns, conversions and calls.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::ArrayRef;
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::{Column, DFSchema, ExprSchema};
+use datafusion::logical_expr::{Expr, ExprSchemable};
+use sandbar_common::{Result, bail, error};
+
+use super::Session;
+use crate::functions::{
+    Argument, Bound, Call, Clauses, Function, Implementation, Lambda, Lowering, REGISTRY, Site,
+    resolve,
+};
+use crate::types::layout::conform;
+use crate::types::pattern::{Family, Pattern};
+use crate::types::{Type, Typed};
+
+const LAYOUT: &str = "layout";
+
+#[derive(Clone, Copy)]
+pub struct Builder<'a> {
+    pub session: &'a Arc<Session>,
+    /// The columns that the expressions refer to.
+    pub schema: &'a DFSchema,
+}
+
+impl<'a> Builder<'a> {
+    pub fn new(session: &'a Arc<Session>, schema: &'a DFSchema) -> Self {
+        Self { session, schema }
+    }
+
+    pub(super) fn kernel(
+        &self,
+        name: impl Into<String>,
+        returns: Type,
+        kernel: impl Fn(&Call) -> Result<ArrayRef> + Send + Sync + 'static,
+    ) -> Bound {
+        Bound::new(name, returns, self.session, kernel)
+    }
+
+    /// A column, or anything else whose field gives its type.
+    pub fn typed(&self, expr: Expr) -> Result<Typed> {
+        let field = match &expr {
+            Expr::Column(column) => Arc::clone(self.schema.field_from_column(column)?),
+            _ => expr.to_field(self.schema)?.1,
+        };
+        let expr = match (Bound::of(&expr).map(|bound| bound.lowering), expr) {
+            (Some(Lowering::Argument), Expr::ScalarFunction(mut call)) => call.args.swap_remove(0),
+            (_, expr) => expr,
+        };
+        Ok(self.in_layout(expr, field.data_type(), Type::of(&field)))
+    }
+
+    /// Converts values that are `held` in some layout of `ty` to the one that kernels expect.
+    pub(super) fn in_layout(&self, expr: Expr, held: &DataType, ty: Type) -> Typed {
+        if *held == ty.arrow() {
+            return Typed::new(expr, ty);
+        }
+        let kernel = |call: &Call| conform(call.values(0)?, &call.returns.arrow());
+        let mut bound = self.kernel(LAYOUT, ty.clone(), kernel).infallible();
+        if !bound.field.data_type().is_nested() {
+            bound.lowering = Lowering::Cast;
+        }
+        bound.call(vec![Typed::new(expr, ty)])
+    }
+
+    /// Undoes [`Self::in_layout`], for what takes any layout.
+    pub(super) fn as_held(expr: Expr) -> Expr {
+        match expr {
+            Expr::ScalarFunction(mut call) if call.name() == LAYOUT => call.args.swap_remove(0),
+            expr => expr,
+        }
+    }
+
+    /// The expression of a column that later clauses read, and whose field thus has to give its type.
+    pub fn output(&self, value: Typed) -> Expr {
+        let inner = match &value.expr {
+            Expr::ScalarFunction(call) if call.name() == LAYOUT => &call.args[0],
+            expr => expr,
+        };
+        match inner {
+            Expr::Column(column) if self.is_of_type(column, &value.ty) => inner.clone(),
+            _ => self.output_in_layout(value),
+        }
+    }
+
+    fn is_of_type(&self, column: &Column, ty: &Type) -> bool {
+        self.schema
+            .field_from_column(column)
+            .is_ok_and(|field| Type::of(field) == *ty)
+    }
+
+    /// As [`Self::output`], where a column cannot stay in the layout that it came in.
+    pub fn output_in_layout(&self, value: Typed) -> Expr {
+        let field = value.ty.field("");
+        let is_evident = match &value.expr {
+            Expr::Column(column) => self.is_of_type(column, &value.ty),
+            expr if expr.as_literal().is_some() || Bound::of(expr).is_some() => {
+                field.metadata().is_empty()
+            }
+            // Any other expression may inherit the metadata of an operand.
+            _ => value.ty.is_numeric() || matches!(value.ty, Type::Boolean | Type::Date),
+        };
+        if is_evident {
+            return value.expr;
+        }
+        let name = format!("as_{}", value.ty);
+        let mut bound = self
+            .kernel(name, value.ty.clone(), |call| call.array(0))
+            .infallible();
+        (bound.lowering, bound.field) = (Lowering::Argument, Arc::new(field));
+        bound.call(vec![value]).expr
+    }
+
+    /// The type to which all of `types` convert implicitly. `what` names them in the error.
+    pub fn common_type<'t>(
+        &self,
+        types: impl IntoIterator<Item = &'t Type>,
+        what: &str,
+    ) -> Result<Type> {
+        types.into_iter().try_fold(Type::Unknown, |common, ty| {
+            let mismatch = || {
+                error!(
+                    TypeMismatch,
+                    "{what} must have a common type, which {common} and {ty} do not"
+                )
+            };
+            common.common_in(ty, self.session.zone).ok_or_else(mismatch)
+        })
+    }
+
+    /// Converts `values` to their common type.
+    pub fn unify(&self, values: Vec<Typed>, what: &str) -> Result<(Vec<Typed>, Type)> {
+        let common = self.common_type(values.iter().map(|value| &value.ty), what)?;
+        let values = values.into_iter().map(|value| self.cast(value, &common));
+        Ok((values.collect::<Result<_>>()?, common))
+    }
+
+    pub fn condition(&self, value: Typed, what: &str) -> Result<Expr> {
+        if !value.ty.coerces_to(&Type::Boolean) {
+            bail!(
+                TypeMismatch,
+                "{what} must evaluate to a boolean (actual: {})",
+                value.ty
+            );
+        }
+        Ok(self.cast(value, &Type::Boolean)?.expr)
+    }
+
+    /// A call of a scalar function.
+    pub fn call(&self, name: &str, arguments: Vec<Typed>) -> Result<Typed> {
+        let arguments = arguments.into_iter().map(Argument::Value).collect();
+        self.call_with(REGISTRY.find(name)?, arguments, &Clauses::default(), 0)
+    }
+
+    /// The parameters of lambdas are numbered from `first_variable`.
+    pub(super) fn call_with(
+        &self,
+        function: &Function,
+        arguments: Vec<Argument>,
+        clauses: &Clauses,
+        first_variable: usize,
+    ) -> Result<Typed> {
+        let resolved = resolve(function, &arguments, self.session.zone)?;
+        let (overload, targets) = (resolved.overload, resolved.targets);
+        let mut lambdas = Vec::new();
+        for (index, parameters, body) in resolved.lambdas {
+            let variables = parameters.iter().zip(first_variable..);
+            let variables: Vec<_> = variables
+                .map(|(ty, number)| Lambda::variable(number, ty).expr)
+                .collect();
+            let body = self.cast(body, &targets[index])?.expr;
+            lambdas.push((index, Arc::new(Lambda::new(&variables, body, self.schema)?)));
+        }
+        let args = arguments
+            .into_iter()
+            .zip(&targets)
+            .map(|(argument, target)| match argument {
+                Argument::Value(value) => self.cast(value, target),
+                Argument::Lambda { .. } => Typed::null(target.clone()),
+            });
+        let args = args.collect::<Result<_>>()?;
+        let mut site = Site {
+            args,
+            returns: resolved.returns,
+            builder: *self,
+            clauses,
+            lambdas,
+        };
+        if let Some(returning) = &overload.returning {
+            site.returns = returning(&site)?;
+        }
+        match &overload.implementation {
+            Implementation::Scalar(kernel) => {
+                let kernel = Arc::clone(kernel);
+                let name = function.name.trim_start_matches('$');
+                let preimage = function.preimage.and_then(|preimage| preimage(&site));
+                let mut bound = self
+                    .kernel(name, site.returns, move |call| kernel(call))
+                    .volatile(function.is_volatile);
+                bound.preimage = preimage;
+                bound.can_fail = !function.infallible.contains(&overload.description);
+                let is_split = |index: &usize| {
+                    matches!(targets[*index], Type::TimestampTz(_, None))
+                        && matches!(
+                            overload.parameter(*index),
+                            Pattern::Sized(Family::TimestampTz, _)
+                        )
+                };
+                bound.split_by_zone = (0..targets.len()).filter(is_split).collect();
+                for (index, lambda) in site.lambdas {
+                    bound = bound.with_lambda(index, lambda);
+                }
+                Ok(super::constructors::with_known_zone(bound.call(site.args)))
+            }
+            Implementation::Rewrite(build)
+            | Implementation::Aggregate(build)
+            | Implementation::Window(build) => {
+                let expr = build(&site)?;
+                let held = expr.get_type(self.schema)?;
+                Ok(self.in_layout(expr, &held, site.returns))
+            }
+        }
+    }
+}

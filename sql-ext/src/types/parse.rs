@@ -1,0 +1,189 @@
+//! Values as literals and casts from `varchar` read them. `None` means that the text is not one.
+
+use std::str::FromStr;
+
+use super::calendar::{MICROS_PER_DAY, MICROS_PER_SECOND, days_from_civil, days_in_month};
+use super::{MAX_TIME_PRECISION, Zone};
+
+/// What is left of a text.
+struct Scanner<'a>(&'a str);
+
+impl<'a> Scanner<'a> {
+    fn take(&mut self, symbol: char) -> bool {
+        self.0
+            .strip_prefix(symbol)
+            .map(|rest| self.0 = rest)
+            .is_some()
+    }
+
+    fn expect(&mut self, symbol: char) -> Option<&mut Self> {
+        self.take(symbol).then_some(self)
+    }
+
+    fn is_negative(&mut self) -> bool {
+        !self.take('+') && self.take('-')
+    }
+
+    fn digits(&mut self) -> &'a str {
+        let digits;
+        (digits, self.0) = self
+            .0
+            .split_at(self.0.bytes().take_while(u8::is_ascii_digit).count());
+        digits
+    }
+
+    fn number(&mut self, fewest: usize, most: usize) -> Option<i64> {
+        let digits = self.digits();
+        let fits = (fewest..=most).contains(&digits.len());
+        fits.then(|| {
+            digits
+                .bytes()
+                .fold(0, |sum, digit| sum * 10 + i64::from(digit - b'0'))
+        })
+    }
+
+    fn date(&mut self, fewest_year_digits: usize) -> Option<i64> {
+        let sign = if self.is_negative() { -1 } else { 1 };
+        let year = sign * self.number(fewest_year_digits, 9)?;
+        let month = self.expect('-')?.number(1, 2)? as u32;
+        let day = self.expect('-')?.number(1, 2)? as u32;
+        let is_valid = (1..=12).contains(&month) && (1..=days_in_month(year, month)).contains(&day);
+        is_valid.then(|| days_from_civil(year, month, day))
+    }
+
+    fn time(&mut self, precision: u8) -> Option<Clock> {
+        let hour = self.number(1, 2)?;
+        let minute = self.expect(':')?.number(1, 2)?;
+        let (mut second, mut fraction) = (0, "");
+        if self.take(':') {
+            second = self.number(1, 2)?;
+            if self.take('.') {
+                fraction = Some(self.digits()).filter(|digits| !digits.is_empty())?;
+            }
+        }
+        let mut digits = fraction.bytes().map(|digit| i64::from(digit - b'0'));
+        let kept = (0..precision).fold(0, |sum, _| sum * 10 + digits.next().unwrap_or(0));
+        let rounded = kept + i64::from(digits.next() >= Some(5));
+        let micros = ((hour * 60 + minute) * 60 + second) * MICROS_PER_SECOND
+            + rounded * 10_i64.pow((MAX_TIME_PRECISION - precision).into());
+        let digits = fraction.len().min(MAX_TIME_PRECISION.into()) as u8;
+        (hour < 24 && minute < 60 && second < 60).then_some(Clock {
+            micros,
+            digits,
+            zone: None,
+        })
+    }
+}
+
+/// A time or a timestamp as it is written.
+#[derive(Default)]
+pub struct Clock {
+    /// Local time.
+    pub micros: i64,
+    /// How many digits of a second were written, up to the most that we keep.
+    pub digits: u8,
+    pub zone: Option<Zone>,
+}
+
+pub fn date(text: &str) -> Option<i32> {
+    let mut scanner = Scanner(text.trim_ascii());
+    scanner
+        .date(1)
+        .filter(|_| scanner.0.is_empty())?
+        .try_into()
+        .ok()
+}
+
+/// Rounded to `precision` digits.
+pub fn time(text: &str, precision: u8) -> Option<Clock> {
+    let mut scanner = Scanner(text);
+    let clock = scanner.time(precision).filter(|_| scanner.0.is_empty())?;
+    Some(Clock {
+        micros: clock.micros % MICROS_PER_DAY,
+        ..clock
+    })
+}
+
+/// `date [time] [zone]`, rounded to `precision` digits.
+pub fn timestamp(text: &str, precision: u8) -> Option<Clock> {
+    let mut scanner = Scanner(text.trim_ascii());
+    let days = scanner.date(4)?;
+    let has_time = scanner.take(' ') && scanner.0.starts_with(|c: char| c.is_ascii_digit());
+    let mut clock = if has_time {
+        scanner.time(precision)?
+    } else {
+        Clock::default()
+    };
+    clock.micros = days
+        .checked_mul(MICROS_PER_DAY)?
+        .checked_add(clock.micros)?;
+    if !scanner.0.is_empty() {
+        clock.zone = Some(Zone::parse(scanner.0.trim_ascii_start())?);
+    }
+    Some(clock)
+}
+
+pub fn boolean(text: &str) -> Option<bool> {
+    let is_one_of = |names: [&str; 3]| names.iter().any(|name| name.eq_ignore_ascii_case(text));
+    match is_one_of(["true", "t", "1"]) {
+        true => Some(true),
+        false => is_one_of(["false", "f", "0"]).then_some(false),
+    }
+}
+
+/// A `real` or a `double`, in Java's decimal spellings.
+pub fn float<F: FromStr>(text: &str) -> Option<F> {
+    let text = text.trim_matches(|c| c <= ' ');
+    if matches!(
+        text.strip_prefix(['+', '-']).unwrap_or(text),
+        "Infinity" | "NaN"
+    ) {
+        return text.parse().ok();
+    }
+    let text = text.strip_suffix(['d', 'D', 'f', 'F']).unwrap_or(text);
+    text.ends_with(|c: char| c.is_ascii_digit() || c == '.')
+        .then(|| text.parse().ok())?
+}
+
+/// The unscaled value, with a half rounded away from zero.
+pub fn decimal(text: &str, precision: u8, scale: u8) -> Option<i128> {
+    let mut scanner = Scanner(text);
+    let is_negative = scanner.is_negative();
+    let whole = scanner.digits();
+    let fraction = if scanner.take('.') {
+        scanner.digits()
+    } else {
+        ""
+    };
+    let exponent: i32 = match scanner.0.strip_prefix(['e', 'E']) {
+        Some(exponent) => exponent.parse().ok()?,
+        None => scanner.0.is_empty().then_some(0)?,
+    };
+    if whole.is_empty() && fraction.is_empty() {
+        return None;
+    }
+    let mut digits = whole
+        .bytes()
+        .chain(fraction.bytes())
+        .map(|digit| i128::from(digit - b'0'));
+    let wanted = whole.len() as i64 + i64::from(exponent) + i64::from(scale);
+    // Past this many digits, anything but zero has overflowed.
+    let most = (whole.len() + fraction.len()) as i64 + 40;
+    let mut value: i128 = 0;
+    for _ in 0..wanted.min(most) {
+        value = value
+            .checked_mul(10)?
+            .checked_add(digits.next().unwrap_or(0))?;
+    }
+    value = value.checked_add((wanted >= 0 && digits.next() >= Some(5)).into())?;
+    (value < 10_i128.pow(precision.into())).then_some(if is_negative { -value } else { value })
+}
+
+/// The digits of a UUID with its hyphens in place.
+pub fn is_uuid(text: &str) -> bool {
+    let is_in_place = |(i, byte): (usize, u8)| match i {
+        8 | 13 | 18 | 23 => byte == b'-',
+        _ => byte.is_ascii_hexdigit(),
+    };
+    text.len() == 36 && text.bytes().enumerate().all(is_in_place)
+}
