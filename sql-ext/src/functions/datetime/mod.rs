@@ -1,0 +1,31 @@
+//! Date and time functions and operators.
+
+mod civil;
+mod clock;
+mod current;
+mod durations;
+mod fields;
+mod operators;
+pub(super) mod pattern;
+mod preimage;
+mod text;
+mod unit;
+mod units;
+mod unix_time;
+mod zones;
+
+pub(super) use civil::add_months;
+
+use crate::functions::Registry;
+
+pub(super) fn define(registry: &mut Registry) {
+    registry.topic("Date and time");
+    current::define(registry);
+    durations::define(registry);
+    fields::define(registry);
+    operators::define(registry);
+    text::define(registry);
+    units::define(registry);
+    unix_time::define(registry);
+    zones::define(registry);
+}
