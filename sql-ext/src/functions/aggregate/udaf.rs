@@ -1,0 +1,234 @@
+//! Presents a [`Fold`] or a [`Collector`] to DataFusion.
+//!
+//! DataFusion takes two calls with the same name and arguments for one, so a name must include
+//! whatever else decides the result. It also assumes that `sum`, `min` and `max` can be applied to
+//! their own results, and skips rows for the last two.
+
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use datafusion::arrow::array::{Array, ArrayRef};
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
+use datafusion::common;
+use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
+use datafusion::logical_expr::utils::{AggregateOrderSensitivity, format_state_name};
+use datafusion::logical_expr::{
+    Accumulator, AggregateUDF, AggregateUDFImpl, Expr, GroupsAccumulator, ReversedUDAF, Signature,
+    Volatility,
+};
+use sandbar_common::Result;
+
+use super::collect::{Buffer, Collection};
+use super::fold::{Groups, Single, Sliding};
+use super::{Collected, Collector, Fold, Partial};
+use crate::functions::Site;
+use crate::types::Type;
+
+/// The call of a fold that gives `returns`.
+pub fn fold<F: Fold>(
+    site: &Site,
+    name: &str,
+    fold: F,
+    arguments: Vec<Expr>,
+    returns: &Type,
+) -> Result<Expr> {
+    let folded = Arc::new(Folded(fold));
+    let aggregate = Aggregate {
+        folded: Some(folded.clone()),
+        ..Aggregate::new(name, folded, returns)
+    };
+    site.aggregate(Arc::new(AggregateUDF::from(aggregate)), arguments)
+}
+
+/// The call of a collector that gives `returns`.
+pub fn collect(
+    site: &Site,
+    name: &str,
+    collector: impl Collector,
+    arguments: Vec<Expr>,
+    returns: &Type,
+) -> Result<Expr> {
+    let aggregate = Aggregate::new(name, Arc::new(collector), returns);
+    site.aggregate(Arc::new(AggregateUDF::from(aggregate)), arguments)
+}
+
+/// A fold without its type.
+trait Accumulators: std::fmt::Debug + Send + Sync {
+    fn state_type(&self) -> DataType;
+    fn groups(&self) -> Box<dyn GroupsAccumulator>;
+    fn single(&self) -> Box<dyn Accumulator>;
+    fn sliding(&self) -> Box<dyn Accumulator>;
+}
+
+#[derive(Debug)]
+struct Folded<F>(F);
+
+impl<F: Fold> Accumulators for Folded<F> {
+    fn state_type(&self) -> DataType {
+        F::State::save(Vec::new(), None).data_type().clone()
+    }
+
+    fn groups(&self) -> Box<dyn GroupsAccumulator> {
+        Box::new(Groups::new(self.0.clone()))
+    }
+
+    fn single(&self) -> Box<dyn Accumulator> {
+        Box::new(Single::new(self.0.clone()))
+    }
+
+    fn sliding(&self) -> Box<dyn Accumulator> {
+        Box::new(Sliding::new(self.0.clone()))
+    }
+}
+
+/// With `DISTINCT`, the rows are collected and then folded.
+impl<F: Fold> Collector for Folded<F> {
+    fn required(&self) -> &'static [usize] {
+        &[]
+    }
+
+    fn finish(&self, rows: Collected, _: &Type) -> Result<ArrayRef> {
+        let groups: Vec<_> = rows.groups.iter().map(|group| *group as usize).collect();
+        Groups::run(self.0.clone(), &rows.columns, &groups, rows.group_count)
+    }
+}
+
+#[derive(Debug)]
+struct Aggregate {
+    name: String,
+    signature: Signature,
+    returns: Type,
+    collector: Arc<dyn Collector>,
+    folded: Option<Arc<dyn Accumulators>>,
+}
+
+impl Aggregate {
+    fn new(name: &str, collector: Arc<dyn Collector>, returns: &Type) -> Self {
+        Self {
+            name: name.to_owned(),
+            signature: Signature::variadic_any(Volatility::Immutable),
+            returns: returns.clone(),
+            collector,
+            folded: None,
+        }
+    }
+
+    fn folded(&self, is_distinct: bool) -> Option<&dyn Accumulators> {
+        self.folded.as_deref().filter(|_| !is_distinct)
+    }
+
+    fn buffer(&self, args: &AccumulatorArgs, is_sliding: bool) -> common::Result<Box<Buffer>> {
+        let keys = match self.folded {
+            Some(_) => &[],
+            None => args.order_bys,
+        };
+        let arguments = args.expr_fields.iter().map(|it| Ok(it.data_type().clone()));
+        let key_types = keys.iter().map(|key| key.expr.data_type(args.schema));
+        let collection = Collection {
+            collector: self.collector.clone(),
+            returns: self.returns.clone(),
+            is_distinct: args.is_distinct,
+            columns: arguments.chain(key_types).collect::<common::Result<_>>()?,
+            order: keys.iter().map(|key| key.options).collect(),
+        };
+        Ok(Box::new(Buffer::new(collection, is_sliding)))
+    }
+}
+
+impl PartialEq for Aggregate {
+    fn eq(&self, other: &Self) -> bool {
+        self.name == other.name && self.returns == other.returns
+    }
+}
+
+impl Eq for Aggregate {}
+
+impl Hash for Aggregate {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.name.hash(state);
+    }
+}
+
+impl AggregateUDFImpl for Aggregate {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    fn return_type(&self, _: &[DataType]) -> common::Result<DataType> {
+        Ok(self.returns.arrow())
+    }
+
+    fn state_fields(&self, args: StateFieldsArgs) -> common::Result<Vec<FieldRef>> {
+        let field = |(index, data_type): (usize, DataType)| {
+            let name = format_state_name(args.name, &index.to_string());
+            Arc::new(Field::new(name, data_type, true))
+        };
+        if let Some(folded) = self.folded(args.is_distinct) {
+            return Ok(vec![field((0, folded.state_type()))]);
+        }
+        let keys = args
+            .ordering_fields
+            .iter()
+            .filter(|_| self.folded.is_none());
+        let columns = args.input_fields.iter().chain(keys);
+        let lists = columns.map(|column| DataType::new_list(column.data_type().clone(), true));
+        Ok(lists.enumerate().map(field).collect())
+    }
+
+    fn accumulator(&self, args: AccumulatorArgs) -> common::Result<Box<dyn Accumulator>> {
+        match self.folded(args.is_distinct) {
+            Some(folded) => Ok(folded.single()),
+            None => Ok(self.buffer(&args, false)?),
+        }
+    }
+
+    fn create_sliding_accumulator(
+        &self,
+        args: AccumulatorArgs,
+    ) -> common::Result<Box<dyn Accumulator>> {
+        match self.folded(args.is_distinct) {
+            Some(folded) => Ok(folded.sliding()),
+            None => Ok(self.buffer(&args, true)?),
+        }
+    }
+
+    fn groups_accumulator_supported(&self, _: AccumulatorArgs) -> bool {
+        true
+    }
+
+    fn create_groups_accumulator(
+        &self,
+        args: AccumulatorArgs,
+    ) -> common::Result<Box<dyn GroupsAccumulator>> {
+        match self.folded(args.is_distinct) {
+            Some(folded) => Ok(folded.groups()),
+            None => Ok(self.buffer(&args, false)?),
+        }
+    }
+
+    /// `Beneficial` has the keys of `ORDER BY` passed in, without sorting the input by them.
+    fn order_sensitivity(&self) -> AggregateOrderSensitivity {
+        match self.folded {
+            Some(_) => AggregateOrderSensitivity::Insensitive,
+            None => AggregateOrderSensitivity::Beneficial,
+        }
+    }
+
+    fn with_beneficial_ordering(
+        self: Arc<Self>,
+        _: bool,
+    ) -> common::Result<Option<Arc<dyn AggregateUDFImpl>>> {
+        Ok(Some(self))
+    }
+
+    fn reverse_expr(&self) -> ReversedUDAF {
+        match self.folded {
+            Some(_) => ReversedUDAF::Identical,
+            None => ReversedUDAF::NotSupported,
+        }
+    }
+}
