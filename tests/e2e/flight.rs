@@ -53,7 +53,10 @@ async fn rows(client: &mut Flight, info: &FlightInfo) -> Result<Vec<String>> {
                 .columns()
                 .iter()
                 .map(|column| array_value_to_string(column, row));
-            values.map(|text| text.unwrap()).collect::<Vec<_>>().join("|")
+            values
+                .map(|text| text.unwrap())
+                .collect::<Vec<_>>()
+                .join("|")
         }));
     }
     Ok(rows)

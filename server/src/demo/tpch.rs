@@ -17,6 +17,7 @@ use tpchgen_arrow::{
 };
 
 use super::table::{Layout, Result, Table};
+use crate::cast::cast_batch;
 
 /// The size that the specification gives the text from which comments are cut.
 const TEXT_POOL_SIZE: f64 = (300 << 20) as f64;
@@ -29,8 +30,11 @@ pub async fn write(folder: &Path, scale: f64) -> Result<()> {
             other => Field::new(field.name(), other.clone(), true),
         });
         let schema = Arc::new(Schema::new(columns.collect::<Vec<_>>()));
-        let mut table = Table::create(&folder.join(name), schema, Layout::default()).await?;
-        table.append(batches).await?;
+        let mut table =
+            Table::create(&folder.join(name), schema.clone(), Layout::default()).await?;
+        table
+            .append(batches.map(|batch| cast_batch(&batch?, &schema)))
+            .await?;
     }
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, FieldRef, Schema, SchemaRef};
 use arrow::ipc::writer::{DictionaryTracker, IpcDataGenerator, IpcWriteContext, IpcWriteOptions};
 use arrow_flight::{FlightData, IpcMessage, SchemaAsIpc};
@@ -11,7 +11,7 @@ use futures::{Stream, StreamExt, TryStreamExt, stream};
 use sandbar_common::{Error, Result};
 
 use super::tickets::Messages;
-use crate::text::cast_exactly;
+use crate::cast::cast_batch;
 
 /// gRPC clients refuse a message over 4 MB unless told otherwise.
 const MAX_MESSAGE_SIZE: usize = 3 << 20;
@@ -62,23 +62,12 @@ pub fn messages(
     let header = SchemaAsIpc::new(&schema, &IpcWriteOptions::default()).into();
     let bodies = batches.map(move |batch| {
         let mut messages = Vec::new();
-        encode(&conform(&batch?, &schema)?, &mut messages)?;
+        encode(&cast_batch(&batch?, &schema)?, &mut messages)?;
         Ok::<_, Error>(stream::iter(messages).map(Ok::<_, Error>))
     });
     stream::iter([Ok(header)])
         .chain(bodies.try_flatten())
         .boxed()
-}
-
-fn conform(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
-    let columns = batch.columns().iter().zip(schema.fields());
-    let columns = columns.map(|(array, field)| cast_exactly(array, field.data_type()));
-    let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
-    Ok(RecordBatch::try_new_with_options(
-        schema.clone(),
-        columns.collect::<Result<_>>()?,
-        &options,
-    )?)
 }
 
 /// Splits by the encoded size. `arrow-flight`'s encoder goes by the buffers' capacity, so it cuts

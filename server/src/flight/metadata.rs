@@ -20,7 +20,7 @@ use sandbar_engine::Session;
 
 use super::statement::Prepared;
 use crate::VERSION;
-use crate::text::cast_exactly;
+use crate::cast::cast_exactly;
 
 pub fn sql_info(command: CommandGetSqlInfo) -> Result<RecordBatch> {
     let mut info = SqlInfoDataBuilder::new();
@@ -135,7 +135,7 @@ fn strings<const N: usize>(batch: &RecordBatch) -> Result<Vec<[String; N]>> {
         .columns()
         .iter()
         .map(|column| cast_exactly(column, &DataType::Utf8));
-    let columns = columns.collect::<Result<Vec<_>>>()?;
+    let columns = columns.collect::<Result<Vec<_>, _>>()?;
     let value = |column: usize, row| columns[column].as_string::<i32>().value(row).to_owned();
     Ok((0..batch.num_rows())
         .map(|row| std::array::from_fn(|column| value(column, row)))

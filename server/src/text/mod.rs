@@ -12,7 +12,6 @@ mod tests;
 use arrow::array::timezone::Tz;
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::buffer::NullBuffer;
-use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{
     ArrowPrimitiveType, DataType, Date32Type, Decimal128Type, Decimal256Type, Field, Float32Type,
     Float64Type, Int16Type, Int32Type, Int64Type, IntervalMonthDayNanoType, IntervalUnit,
@@ -20,6 +19,7 @@ use arrow::datatypes::{
 };
 use sandbar_common::{Result, bail};
 
+use crate::cast::cast_exactly;
 pub use temporal::{ticks_per_second, timestamp_ticks};
 
 type WriteValue = dyn Fn(usize, &mut Vec<u8>) + Send + Sync;
@@ -86,19 +86,7 @@ pub fn canonical_type(data_type: &DataType) -> DataType {
 }
 
 pub fn canonical(array: &ArrayRef) -> Result<ArrayRef> {
-    cast_exactly(array, &canonical_type(array.data_type()))
-}
-
-/// A cast that fails where Arrow's default would give NULL.
-pub fn cast_exactly(array: &ArrayRef, data_type: &DataType) -> Result<ArrayRef> {
-    if array.data_type() == data_type {
-        return Ok(array.clone());
-    }
-    let options = CastOptions {
-        safe: false,
-        ..CastOptions::default()
-    };
-    Ok(cast_with_options(array, data_type, &options)?)
+    Ok(cast_exactly(array, &canonical_type(array.data_type()))?)
 }
 
 /// Whether the field's strings are JSON documents, as those of a variant column are.

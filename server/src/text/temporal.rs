@@ -7,8 +7,9 @@ use arrow::datatypes::{DataType, Int64Type, IntervalMonthDayNano, TimeUnit};
 use chrono::{DateTime, Datelike, NaiveDate, Offset, TimeZone};
 use sandbar_common::Result;
 
+use super::Column;
 use super::number::{write_digits, write_integer};
-use super::{Column, cast_exactly};
+use crate::cast::cast_exactly;
 
 const NANOS_PER_SECOND: i64 = 1_000_000_000;
 const SECONDS_PER_DAY: i64 = 86_400;
