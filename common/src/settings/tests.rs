@@ -152,11 +152,11 @@ fn a_file_means_the_same_however_it_was_saved() {
 
 #[test]
 fn environment_variables_are_substituted() {
-    let region = catalog("s3.region=a-${ENV:CARGO_PKG_NAME}-b")
-        .unwrap()
-        .s3
-        .region;
-    assert_eq!(region.as_deref(), Some("a-sandbar-common-b"));
+    let region = catalog("s3.region=a-${ENV:PATH}-b").unwrap().s3.region;
+    assert_eq!(
+        region,
+        Some(format!("a-{}-b", std::env::var("PATH").unwrap()))
+    );
     assert_refused(
         catalog("s3.region=${ENV:SANDBAR_UNSET}"),
         &[":4", "SANDBAR_UNSET"],

@@ -7,7 +7,7 @@ mod tests;
 use std::fs::{DirBuilder, File, TryLockError};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock, mpsc};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -17,6 +17,7 @@ use foyer::{
 };
 use sandbar_common::settings::DiskCacheSettings;
 use sandbar_common::{Result, bail, error};
+use tokio::runtime::{Builder, Runtime};
 use tracing::warn;
 
 /// Recent pages. Repeated reads are the column cache's work, so this is small.
@@ -28,6 +29,14 @@ const BLOCKS: u64 = 256;
 const LARGEST_BLOCK: u64 = 2 << 30;
 /// Eviction needs a few blocks, each with room for a page and its header.
 const LEAST_PAGES: u64 = 16;
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Foyer deadlocks if its runtime shuts down while it evicts a block, so it gets one that never
+/// does. Busy queries cannot hold up its writes there, either.
+static RUNTIME: LazyLock<std::io::Result<Runtime>> = LazyLock::new(|| {
+    let mut builder = Builder::new_multi_thread();
+    builder.thread_name("disk-cache").enable_all().build()
+});
 
 /// The caches of a server. Catalogs that name the same folders share one.
 #[derive(Default)]
@@ -70,6 +79,8 @@ impl DiskCache {
     /// `None` if another process has the folders, as the server does while `sandbar sql` runs.
     async fn open(settings: &DiskCacheSettings) -> Result<Option<Self>> {
         let failed = |cause| error!(ConfigurationInvalid, "Cannot open the disk cache: {cause}");
+        let runtime = RUNTIME.as_ref();
+        let runtime = runtime.map_err(|cause| error!(Internal, "Cannot start threads: {cause}"))?;
         let page_size = settings.page_size.0;
         let (mut devices, mut locks) = (CombinedDeviceBuilder::new(), Vec::new());
         let mut capacities = Vec::new();
@@ -116,6 +127,7 @@ impl DiskCache {
             .with_weighter(|key: &String, page: &Bytes| key.len() + page.len())
             .storage()
             .with_engine_config(engine)
+            .with_spawner(runtime.handle().clone().into())
             .build()
             .await
             .map_err(failed)?;
@@ -125,6 +137,18 @@ impl DiskCache {
             ttl: settings.ttl,
             _locks: locks,
         }))
+    }
+}
+
+/// Finishes the writes under way before the folders are unlocked.
+impl Drop for DiskCache {
+    fn drop(&mut self) {
+        let (pages, (closed, wait)) = (self.pages.clone(), mpsc::channel());
+        let spawner = self.pages.storage().spawner();
+        spawner.spawn(async move { closed.send(pages.close().await).is_ok() });
+        if !matches!(wait.recv_timeout(CLOSE_TIMEOUT), Ok(Ok(()))) {
+            warn!("The disk cache did not close cleanly, so its newest pages may be lost");
+        }
     }
 }
 

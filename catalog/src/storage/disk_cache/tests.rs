@@ -73,7 +73,6 @@ async fn pages_outlive_the_process_but_not_the_file() {
     let cache = open(&settings).await;
     let store = cache.in_front_of(store_with(b"old").await, "lake".into(), 1);
     assert_eq!(read(&store, 0..3).await.unwrap(), "old");
-    cache.pages.close().await.unwrap();
     drop((store, cache));
 
     let (cache, rebuilt) = (open(&settings).await, store_with(b"new").await);
