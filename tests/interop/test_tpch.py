@@ -43,10 +43,11 @@ def test_query_through_psql_and_adbc(tpch_server, workload, answers, number):
     answer = answers[query.name]
     assert any(cell for row in answer.rows for cell in row), "an empty answer proves little"
 
-    assert answer.difference(parse_csv(tpch_server.psql(query.sql))) is None
+    through_psql = answer.difference(parse_csv(tpch_server.psql(query.sql)))
     with (
         dbapi.connect(tpch_server.flight_uri, autocommit=True) as client,
         client.cursor() as cursor,
     ):
         cursor.execute(query.sql)
-        assert answer.difference(as_text(arrow_rows(cursor.fetch_arrow_table()))) is None
+        through_adbc = answer.difference(as_text(arrow_rows(cursor.fetch_arrow_table())))
+    assert not (through_psql or through_adbc), f"psql: {through_psql}\nADBC: {through_adbc}"

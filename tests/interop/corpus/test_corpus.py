@@ -23,10 +23,10 @@ CASES = json.loads((CORPUS / "manifest.json").read_text())["cases"]
 # The checker takes any error for a refusal. These are the true causes, by case and version.
 CAUSES = {
     ("deltalog_invalid_protocol_version", None): r"version\D* 99\b",
-    (
-        "deltalog_state_reconstruction_from_checkpoint_missing_protocol",
-        None,
-    ): r"(no|missing) protocol",
+    # This checkpoint has two faults: no protocol, and metadata without a schema.
+    ("deltalog_state_reconstruction_from_checkpoint_missing_protocol", None): (
+        r"(no|missing) protocol|null.*schemaString"
+    ),
     ("deltalog_state_reconstruction_without_metadata", None): r"(no|missing) (table )?metadata",
     ("deltalog_state_reconstruction_without_protocol", None): r"(no|missing) protocol",
     (
