@@ -136,6 +136,7 @@ async fn every_metastore_keeps_the_contract() {
     keeps_the_contract(&*process(&sandbox, false)).await;
     keeps_the_contract(&*process(&sandbox, true)).await;
     assert_eq!(fs::read_dir(sandbox.path("")).unwrap().count(), 1);
+    assert_eq!(fs::read_dir(sandbox.path("data")).unwrap().count(), 0);
 
     let storage = Storage::new(&sandbox.settings(&[]).catalogs[0], None).unwrap();
     let bucket = Warehouse::new(

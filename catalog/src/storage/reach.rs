@@ -61,6 +61,11 @@ impl Reach {
         Err(outside(format_args!("{bucket} is")))
     }
 
+    /// Whether a local folder is the warehouse or an allowed location itself.
+    pub fn starts_at(&self, folder: &Path) -> bool {
+        self.covers(&Bucket::Local, |prefix| prefix == folder)
+    }
+
     fn covers(&self, bucket: &Bucket, matches: impl Fn(&Path) -> bool) -> bool {
         (self.any_remote && *bucket != Bucket::Local)
             || self

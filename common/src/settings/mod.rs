@@ -9,6 +9,7 @@ mod declare;
 mod catalog;
 mod foreign;
 mod load;
+mod machine;
 #[cfg(test)]
 mod manual;
 mod properties;
@@ -66,7 +67,7 @@ pub struct Settings {
 impl Settings {
     /// Reads and checks every source. A fault is reported with its file and line.
     pub fn load(sources: &Sources) -> Result<Settings> {
-        load::load(sources, machine_memory())
+        load::load(sources, machine::memory())
     }
 }
 
@@ -96,12 +97,4 @@ settings! {
         /// Catalogs whose files are not read.
         disabled_catalogs: Vec<String> = "catalog.disabled-catalogs";
     }
-}
-
-/// The machine's memory in bytes, or its cgroup's limit if that is lower.
-fn machine_memory() -> u64 {
-    let mut system = sysinfo::System::new();
-    system.refresh_memory();
-    let limits = system.cgroup_limits();
-    limits.map_or(system.total_memory(), |limits| limits.total_memory)
 }

@@ -7,7 +7,7 @@ use std::os::unix::fs::PermissionsExt;
 use object_store::PutPayload;
 use object_store::path::Path;
 
-use super::{io_error, real_path};
+use super::{io_error, path_of, real_path};
 use crate::storage::reach::Reach;
 
 /// Makes `path` appear whole or not at all. Without `overwrite`, one of several rivals wins.
@@ -44,18 +44,18 @@ pub(super) fn publish(
     sync_folder(folder)
 }
 
-/// Removes a file, and its folder if that leaves it empty, as it would vanish on any other store.
+/// Removes a file and the folders that this leaves empty, which would vanish on any other store.
 pub(super) fn remove(reach: &Reach, key: &Path) -> object_store::Result<()> {
     let parent = key.parent().unwrap_or_default();
     let folder = real_path(reach, &parent)?;
     fs::remove_file(folder.join(key.filename().unwrap_or_default()))
         .and_then(|()| sync_folder(&folder))
         .map_err(|cause| io_error(key, cause))?;
-    // The warehouse itself stays, and so does a folder that a link points to.
-    if let (Some(above), Some(name)) = (parent.parent(), parent.filename())
-        && let Ok(above) = real_path(reach, &above)
-    {
-        fs::remove_dir(above.join(name)).ok();
+    // Removal fails, and so ends, at a folder that holds anything and at a link.
+    for folder in std::iter::successors(Some(parent), Path::parent) {
+        if reach.starts_at(&folder) || fs::remove_dir(path_of(&folder)).is_err() {
+            break;
+        }
     }
     Ok(())
 }
