@@ -25,7 +25,7 @@ pub const LARGE_RESULT: &str =
 pub const LARGE_RESULT_ROWS: usize = 250_000;
 
 /// Only turns a hang into a failure; no test measures time.
-pub const PATIENCE: Duration = Duration::from_secs(120);
+pub const PATIENCE: Duration = Duration::from_secs(60);
 
 pub const FREE_PORTS: [&str; 6] = ["--pg-port", "0", "--flight-port", "0", "--http-port", "0"];
 

@@ -1,13 +1,14 @@
 //! Arrow Flight SQL.
 //!
 //! [`service`] answers the calls. Each [`connection`] has its own sessions, and holds its prepared
-//! [`statement`]s and its [`tickets`] under [`handles`]. [`encode`] writes batches, and
-//! [`metadata`] lists what there is.
+//! [`statement`]s and its [`tickets`] under [`handles`]. [`parameters`] reads batches,
+//! [`encode`] writes them, and [`metadata`] lists what there is.
 
 mod connection;
 mod encode;
 mod handles;
 mod metadata;
+mod parameters;
 mod service;
 mod statement;
 mod tickets;
@@ -17,7 +18,7 @@ use std::sync::Arc;
 
 use arrow_flight::flight_service_server::FlightServiceServer;
 use futures::{StreamExt, stream};
-use sandbar_common::Error;
+use sandbar_common::{Error, error};
 use sandbar_engine::Engine;
 use tonic::transport::Server;
 use tonic::{Code, Status};
@@ -47,6 +48,13 @@ pub async fn serve(listener: Listener, engine: Arc<Engine>, shutdown: Shutdown) 
     if let Err(cause) = served {
         tracing::error!("The Flight SQL listener failed: {cause}");
     }
+}
+
+fn malformed(cause: impl std::fmt::Display) -> Error {
+    error!(
+        InvalidArguments,
+        "The request is not valid Flight SQL: {cause}"
+    )
 }
 
 fn status(error: Error) -> Status {

@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
-use arrow_flight::decode::FlightRecordBatchStream;
 use arrow_flight::flight_service_server::FlightService;
 use arrow_flight::sql::{
     ActionClosePreparedStatementRequest, ActionCreatePreparedStatementRequest,
@@ -17,7 +15,7 @@ use arrow_flight::{
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use prost::Message;
-use sandbar_common::{Error, Result, bail, error};
+use sandbar_common::{Error, Result, error};
 use sandbar_engine::Session;
 use tonic::metadata::{MetadataMap, MetadataValue};
 use tonic::{Request, Response, Status, Streaming};
@@ -26,8 +24,7 @@ use super::connection::Connection;
 use super::encode::{self, schema_bytes};
 use super::handles::new_handle;
 use super::statement::Prepared;
-use super::{metadata, status};
-use crate::net::MAX_REQUEST_SIZE;
+use super::{malformed, metadata, parameters, status};
 
 const CREATE_PREPARED_STATEMENT: &str = "CreatePreparedStatement";
 const CLOSE_PREPARED_STATEMENT: &str = "ClosePreparedStatement";
@@ -209,12 +206,12 @@ impl Call {
             Command::CommandPreparedStatementUpdate(command) => {
                 let prepared = self.prepared(&command.prepared_statement_handle)?;
                 prepared
-                    .update(read_parameters(first, upload).await?)
+                    .update(parameters::read(first, upload).await?)
                     .await?
             }
             Command::CommandPreparedStatementQuery(command) => {
                 let prepared = self.prepared(&command.prepared_statement_handle)?;
-                prepared.bind(read_parameters(first, upload).await?);
+                prepared.bind(parameters::read(first, upload).await?);
                 let prepared_statement_handle = Some(command.prepared_statement_handle);
                 return Ok(DoPutPreparedStatementResult {
                     prepared_statement_handle,
@@ -258,37 +255,6 @@ impl Call {
     }
 }
 
-/// The batches of an upload. Drivers with nothing to bind send one without columns, or none.
-async fn read_parameters(
-    first: FlightData,
-    rest: Streaming<FlightData>,
-) -> Result<Vec<RecordBatch>> {
-    let mut upload = stream::iter([Ok(first)]).chain(rest);
-    let (mut messages, mut size) = (Vec::new(), 0);
-    while let Some(message) = upload.try_next().await.map_err(malformed)? {
-        size += message.encoded_len();
-        if size > MAX_REQUEST_SIZE {
-            bail!(
-                InvalidArguments,
-                "The parameters are over the {} MB limit",
-                MAX_REQUEST_SIZE >> 20
-            );
-        } else if !message.data_header.is_empty() {
-            messages.push(Ok(message));
-        }
-    }
-    let mut decoder = FlightRecordBatchStream::new_from_flight_data(stream::iter(messages));
-    let mut batches: Vec<_> = (&mut decoder).try_collect().await.map_err(malformed)?;
-    match decoder.schema() {
-        // A schema without rows is zero runs, which is not the same as no parameters.
-        Some(schema) if !schema.fields().is_empty() => {
-            batches.push(RecordBatch::new_empty(schema.clone()))
-        }
-        _ => batches.clear(),
-    }
-    Ok(batches)
-}
-
 fn command(descriptor: &FlightDescriptor) -> Result<Command> {
     Command::try_from(Any::decode(descriptor.cmd.clone()).map_err(malformed)?).map_err(malformed)
 }
@@ -308,13 +274,6 @@ fn replies<T: Send + 'static>(
     items: impl IntoIterator<Item = T, IntoIter: Send + 'static>,
 ) -> Replies<T> {
     stream::iter(items.into_iter().map(Ok)).boxed()
-}
-
-fn malformed(cause: impl std::fmt::Display) -> Error {
-    error!(
-        InvalidArguments,
-        "The request is not valid Flight SQL: {cause}"
-    )
 }
 
 fn unsupported(what: &str) -> Error {

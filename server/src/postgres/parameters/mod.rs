@@ -98,9 +98,9 @@ fn from_text(kind: &Type, exact: &str, zone: Tz) -> Result<ScalarValue> {
                 .ok()
                 .map(|time| timestamp(kind, time.timestamp_micros()))
         }
-        Type::INTERVAL => parse_interval_month_day_nano(text)
-            .ok()
-            .map(|interval| ScalarValue::IntervalMonthDayNano(Some(interval))),
+        Type::INTERVAL => {
+            interval(text).map(|value| ScalarValue::IntervalMonthDayNano(Some(value)))
+        }
         _ => Some(exact.into()),
     };
     Ok(value.ok_or_else(|| {
@@ -167,6 +167,23 @@ fn without_offset(text: &str, skip: usize) -> &str {
         .strip_suffix(['+', '-'])
         .or(rest.strip_suffix('Z'));
     before_offset.map_or(text, |time| text[..skip + time.len()].trim_end())
+}
+
+/// Amounts with their units, and perhaps a last part such as `-04:05:06.7`.
+fn interval(text: &str) -> Option<IntervalMonthDayNano> {
+    // Postgres writes a plus sign after a negative part, and Arrow reads none.
+    let text = &text.replace('+', "");
+    let (units, last) = text.rsplit_once(' ').unwrap_or(("0 days", text));
+    let Some((hours, rest)) = last.split_once(':') else {
+        return parse_interval_month_day_nano(text).ok();
+    };
+    let (minutes, seconds) = rest.split_once(':').unwrap_or((rest, "0"));
+    let sign = if hours.starts_with('-') { "-" } else { "" };
+    let clock = format!("{hours} hours {sign}{minutes} minutes {sign}{seconds} seconds");
+    let clock = parse_interval_month_day_nano(&clock).ok()?;
+    parse_interval_month_day_nano(units)
+        .ok()?
+        .checked_add(clock)
 }
 
 /// Rust reads a number that is too large as infinity; here only the word means that.

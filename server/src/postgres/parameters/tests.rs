@@ -60,6 +60,24 @@ fn only_a_timestamp_with_a_zone_heeds_one() {
 }
 
 #[test]
+fn intervals_are_read_as_postgres_writes_them() {
+    const SECOND: i64 = 1_000_000_000;
+    for (text, months, days, nanos) in [
+        ("90 minutes", 0, 0, 5400 * SECOND),
+        ("-00:01:01.5", 0, 0, -61 * SECOND - SECOND / 2),
+        ("-1 years -2 mons +3 days 100:00", -14, 3, 360_000 * SECOND),
+        ("-2 days +0:00:05.000007", 0, -2, 5 * SECOND + 7000),
+    ] {
+        assert_eq!(
+            interval(text),
+            Some(IntervalMonthDayNano::new(months, days, nanos)),
+            "{text}"
+        );
+    }
+    assert_eq!(interval("soon 1:00"), None);
+}
+
+#[test]
 fn numbers_out_of_range_are_refused() {
     assert_eq!(read(Type::INT2, "32768"), None);
     assert_eq!(read(Type::FLOAT4, "1e39"), None);
