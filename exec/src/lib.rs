@@ -1,11 +1,18 @@
 //! How a plan runs fast: optimizer rules, operators and tuning. Knows nothing of Delta.
 
+mod yield_after_fan_out;
+
+use std::sync::Arc;
+
 use datafusion::execution::SessionStateBuilder;
+
+use yield_after_fan_out::YieldAfterFanOut;
 
 /// Adds our rules and tuning to a session that already has its configuration.
 pub fn configure(mut builder: SessionStateBuilder) -> SessionStateBuilder {
     let options = builder.config().get_or_insert_default().options_mut();
     // Scans choose their own number of partitions, and balance the work among them.
     options.optimizer.enable_round_robin_repartition = false;
-    builder
+    // Last, so that no other rule has to look through the nodes that it adds.
+    builder.with_physical_optimizer_rule(Arc::new(YieldAfterFanOut))
 }
