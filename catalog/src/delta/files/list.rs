@@ -1,7 +1,9 @@
 //! Gets a snapshot's files from the kernel: all of them, or the changes since a version we have.
 
 use std::collections::HashSet;
-use std::sync::Arc;
+use std::panic::resume_unwind;
+use std::sync::{Arc, mpsc};
+use std::thread;
 
 use arrow::array::{Array, AsArray, Int32Array, Int64Array, MapArray, StringArray, StructArray};
 use delta_kernel::actions::deletion_vector::DeletionVectorDescriptor;
@@ -45,13 +47,30 @@ fn all_files(engine: &dyn Engine, snapshot: SnapshotRef) -> DeltaResult<Vec<Arc<
         false => StatsOptions::all(),
     };
     let scan = snapshot.scan_builder().without_row_transforms();
-    let mut files = Vec::new();
-    for listed in scan.with_stats(statistics).build()?.scan_metadata(engine)? {
-        let (rows, selected) = unpack(listed?.scan_files)?;
-        let constants = child(&rows, "fileConstantValues")?;
-        read_files(&rows, constants, &selected, &mut files)?;
-    }
-    Ok(files)
+    let scan = scan.with_stats(statistics).build()?;
+    // One thread decodes the log while another turns its batches into files.
+    let (sender, batches) = mpsc::sync_channel::<(StructArray, Vec<bool>)>(4);
+    thread::scope(|scope| {
+        let reader = scope.spawn(|| {
+            let mut files = Vec::new();
+            for (rows, selected) in batches {
+                read_files(
+                    &rows,
+                    child(&rows, "fileConstantValues")?,
+                    &selected,
+                    &mut files,
+                )?;
+            }
+            Ok(files)
+        });
+        for listed in scan.scan_metadata(engine)? {
+            if sender.send(unpack(listed?.scan_files)?).is_err() {
+                break;
+            }
+        }
+        drop(sender);
+        reader.join().unwrap_or_else(|panic| resume_unwind(panic))
+    })
 }
 
 struct Changes {

@@ -4,7 +4,9 @@
 //! decimals rounded through a double. For pruning, each bound is widened by as much as it may have
 //! lost. One that cannot be read is unknown.
 
+use std::panic::resume_unwind;
 use std::sync::Arc;
+use std::thread;
 
 use arrow::array::{
     ArrayRef, AsArray, BinaryArray, Decimal128Array, Int64Array, StringArray, new_null_array,
@@ -18,6 +20,8 @@ use serde::Deserialize;
 
 use super::{DataFile, json_fields};
 use crate::delta::schema::{Column, LeafPath, Nesting};
+
+const FILES_PER_THREAD: usize = 8192;
 
 /// A file's statistics as the log has them. Only the row count is read at once.
 #[derive(Debug, Default)]
@@ -98,8 +102,28 @@ enum Side {
     Max,
 }
 
-/// For each of `paths`, a zone for each file.
+/// For each of `paths`, a zone for each file. A long list is halved among the cores.
 pub(super) fn parse(files: &[Arc<DataFile>], paths: &[&LeafPath]) -> Result<Vec<Zones>> {
+    let threads = match files.len() / FILES_PER_THREAD {
+        0 | 1 => 1,
+        wanted => wanted.min(thread::available_parallelism().map_or(1, usize::from)),
+    };
+    parse_on(threads, files, paths)
+}
+
+fn parse_on(threads: usize, files: &[Arc<DataFile>], paths: &[&LeafPath]) -> Result<Vec<Zones>> {
+    if threads > 1 {
+        let (first, second) = files.split_at(files.len() / 2);
+        let (first, second) = thread::scope(|scope| {
+            let second = scope.spawn(|| parse_on(threads / 2, second, paths));
+            (parse_on(threads.div_ceil(2), first, paths), second.join())
+        });
+        let second = second.unwrap_or_else(|panic| resume_unwind(panic))?;
+        let halves = first?.into_iter().zip(second);
+        return halves
+            .map(|(first, second)| Ok(first.concat(&second)?))
+            .collect();
+    }
     let [mins, maxes, nulls] = all_logged_texts(files, paths);
     let rows: Vec<_> = files.iter().map(|f| f.statistics.num_records).collect();
     let zones = paths.iter().enumerate().map(|(at, path)| {

@@ -125,7 +125,13 @@ impl ScanPlan {
                 .collect::<Option<HashMap<_, _>>>()
                 .and_then(|values| {
                     let predicate = Predicate::new(std::slice::from_ref(filter), &self.schema);
-                    let column = |at| -> Result<ArrayRef> { Ok(take(values[&at], &files, None)?) };
+                    let column = |at| -> Result<ArrayRef> {
+                        let all = values[&at];
+                        Ok(match files.len() == all.len() {
+                            true => Arc::clone(all),
+                            false => take(all, &files, None)?,
+                        })
+                    };
                     predicate.evaluate(files.len(), column).ok()
                 });
             match verdicts {
