@@ -246,3 +246,25 @@ async fn a_slow_reader_holds_its_query_back() {
         "57014"
     );
 }
+
+#[tokio::test]
+async fn a_cancelled_join_frees_its_thread() {
+    let mut server = Server::patient();
+    let client = server.postgres().await;
+    let sides = "generate_series(1, 2000000) AS a, generate_series(1, 2000000) AS b";
+    for condition in ["true", "a.value < b.value", "a.value % 2 = b.value % 2"] {
+        let sql = format!("SELECT max(a.value * b.value) FROM {sides} WHERE {condition}");
+        let mut query = pin!(client.simple_query(&sql));
+        // The wait lets the join get to where it makes rows without reading any.
+        let result = eventually("the cancel to land", async || {
+            let result = tokio::time::timeout(Duration::from_millis(700), &mut query).await;
+            if result.is_err() {
+                client.cancel_token().cancel_query(NoTls).await.unwrap();
+            }
+            result.ok()
+        });
+        assert_eq!(sqlstate(result.await), "57014");
+    }
+    server.signal("TERM");
+    assert!(server.exited().await.success());
+}
