@@ -50,4 +50,4 @@ def test_query_through_psql_and_adbc(tpch_server, workload, answers, number):
     ):
         cursor.execute(query.sql)
         through_adbc = answer.difference(as_text(arrow_rows(cursor.fetch_arrow_table())))
-    assert not (through_psql or through_adbc), f"psql: {through_psql}\nADBC: {through_adbc}"
+    assert (through_psql, through_adbc) == (None, None)
