@@ -37,6 +37,12 @@ impl Dialect for SandbarDialect {
         c.is_alphanumeric() || c == '_' || c == '$'
     }
 
+    /// The parser would retry a faulty `CASE` as a column's name, and lose the real error.
+    fn is_reserved_for_identifier(&self, keyword: Keyword) -> bool {
+        use Keyword::{CASE, CAST, EXISTS, EXTRACT, NOT, TRIM};
+        matches!(keyword, CASE | CAST | EXISTS | EXTRACT | NOT | TRIM)
+    }
+
     fn parse_prefix(&self, parser: &mut Parser) -> Option<Result<Expr, ParserError>> {
         let Some(attempts_left) = self.attempts_left.get().checked_sub(1) else {
             return Some(Err(ParserError::RecursionLimitExceeded));

@@ -10,7 +10,7 @@ use crate::error;
 use crate::names::nearest;
 
 /// DataFusion tells these faults apart only by their wording. The first match decides.
-const PHRASES: [(&str, ErrorCode); 12] = [
+const PHRASES: [(&str, ErrorCode); 13] = [
     ("Invalid function", ErrorCode::FunctionNotFound),
     (
         "must appear in the GROUP BY",
@@ -20,6 +20,7 @@ const PHRASES: [(&str, ErrorCode); 12] = [
     ("Invalid qualifier", ErrorCode::TableNotFound),
     ("require unique expression names", ErrorCode::AmbiguousName),
     ("coerce", ErrorCode::TypeMismatch),
+    ("Unary operator", ErrorCode::TypeMismatch),
     ("Cannot infer common", ErrorCode::TypeMismatch),
     ("Cannot get result type", ErrorCode::TypeMismatch),
     ("Cannot automatically convert", ErrorCode::TypeMismatch),
@@ -50,7 +51,7 @@ impl From<DataFusionError> for Error {
             ArrowError(arrow, _) => from_arrow(arrow),
             SchemaError(schema, _) => from_schema(schema),
             Plan(message) | Execution(message) => from_message(message),
-            NotImplemented(message) => Error::new(ErrorCode::NotSupported, plain(message)),
+            NotImplemented(message) => unsupported(message),
             SQL(parser, _) => match parser.as_ref() {
                 ParserError::ParserError(message) => error!(SyntaxError, "{message}"),
                 other => error!(SyntaxError, "{other}"),
@@ -61,6 +62,8 @@ impl From<DataFusionError> for Error {
             ),
             root @ (IoError(_) | ObjectStore(_)) => error!(FilesystemError, "{}", root.message()),
             ParquetError(parquet) => error!(BadData, "{parquet}"),
+            // Such as a faulty regular expression.
+            External(other) => from_message(&other.to_string()),
             Internal(message) => Error::new(ErrorCode::Internal, plain(message)),
             root => error!(Internal, "{}", root.message()),
         }
@@ -76,6 +79,7 @@ impl Error {
 }
 
 fn from_message(message: &str) -> Error {
+    let message = message.trim_start_matches("Execution error: ");
     // What surrounds the call is a dump of the function's signature.
     if let Some((_, rest)) = message.split_once("given name and argument types '")
         && let Some((call, _)) = rest.split_once("'.")
@@ -91,6 +95,19 @@ fn from_message(message: &str) -> Error {
         known.map_or(ErrorCode::GenericUserError, |(_, code)| *code),
         plain(message),
     )
+}
+
+/// The physical planner dumps an expression that the optimizer could not plan away.
+fn unsupported(message: &str) -> Error {
+    let what = match message.split_once("does not support logical expression ") {
+        None => return Error::new(ErrorCode::NotSupported, plain(message)),
+        Some((_, dump)) if dump.starts_with("WindowFunction") => "A window function",
+        Some((_, dump)) if dump.starts_with("AggregateFunction") => "An aggregate function",
+        Some((_, dump)) if dump.starts_with("OuterReference") => "A column of an outer query",
+        Some((_, dump)) if dump.contains("subquery") => "A subquery",
+        Some(_) => "This expression",
+    };
+    error!(NotSupported, "{what} is not supported in this position")
 }
 
 fn from_schema(error: &SchemaError) -> Error {
@@ -125,6 +142,9 @@ fn from_arrow(error: &ArrowError) -> Error {
     let (code, message) = match error {
         DivideByZero => (ErrorCode::DivisionByZero, "Division by zero"),
         ArithmeticOverflow(message) => (ErrorCode::NumericValueOutOfRange, message.as_str()),
+        CastError(message) if message.starts_with("Can't cast value") => {
+            (ErrorCode::NumericValueOutOfRange, message.as_str())
+        }
         CastError(message) | ParseError(message) => (ErrorCode::InvalidCastArgument, &**message),
         NotYetImplemented(message) => (ErrorCode::NotSupported, message.as_str()),
         InvalidArgumentError(message) if message.contains("to store in a Decimal") => {

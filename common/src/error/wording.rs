@@ -6,6 +6,7 @@ use crate::names::type_name;
 
 /// One line, with SQL's names for types outside single quotes, where the user's own text stands.
 pub(super) fn plain(message: &str) -> String {
+    let message = without_dump(message).replacen("Can't ", "Cannot ", 1);
     let pieces = message
         .trim()
         .split('\'')
@@ -18,6 +19,19 @@ pub(super) fn plain(message: &str) -> String {
             }
         });
     pieces.collect::<Vec<_>>().join("'")
+}
+
+/// Cuts a message where it starts to print a Rust value, as in `Field { name: ..`.
+fn without_dump(message: &str) -> &str {
+    let starts_field = |rest: &str| {
+        rest.trim_start_matches(|c: char| c.is_ascii_lowercase() || c == '_')
+            .starts_with(": ")
+    };
+    let mut braces = message.match_indices(" { ").map(|(position, _)| position);
+    match braces.find(|&position| starts_field(&message[position + 3..])) {
+        Some(position) => message[..position].trim_end_matches(|c| c != ' '),
+        None => message,
+    }
 }
 
 /// Turns the type `Decimal128(9, 2)` into `decimal(9,2)`, and the literal `Int64(7)` into `7`.
@@ -87,6 +101,10 @@ mod tests {
             (
                 "Cannot cast 'Int64' to Int64\n(sic",
                 "Cannot cast 'Int64' to bigint (sic",
+            ),
+            (
+                "Can't plan Int8 with A(B { c_d: 1 })",
+                "Cannot plan tinyint with",
             ),
             ("Int64( é my_Int64", "bigint( é my_Int64"),
         ] {

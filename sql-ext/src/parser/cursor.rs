@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use datafusion::common::{SchemaReference, TableReference};
 use datafusion::sql::sqlparser::ast::Ident;
+use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan};
 use sandbar_common::{Error, Result, bail, error};
@@ -151,8 +152,54 @@ impl<'a> Cursor<'a> {
         ) || self.peek(ahead) == &Token::LParen
     }
 
+    /// sqlparser retries a faulty subquery in `FROM` as a table called `select`, and reports what
+    /// is wrong with that. Parsing the enclosing subquery on its own finds the real fault.
+    fn innermost(&mut self, mut error: ParserError) -> Error {
+        let mut tried = 0;
+        while error != ParserError::RecursionLimitExceeded
+            && let Some(start) = self.enclosing_subquery().filter(|start| *start > tried)
+        {
+            tried = start;
+            (start..self.parser.index()).for_each(|_| self.parser.prev_token());
+            match self
+                .parser
+                .parse_query()
+                .and_then(|_| self.parser.expect_token(&Token::RParen))
+            {
+                Err(ParserError::RecursionLimitExceeded) | Ok(_) => break,
+                Err(inner) => error = inner,
+            }
+        }
+        syntax_error(error)
+    }
+
+    /// The index of the first word of the subquery that the parser is in.
+    fn enclosing_subquery(&self) -> Option<usize> {
+        let token = |index| &self.parser.token_at(index).token;
+        let mut closed = 0;
+        for index in (0..self.parser.index()).rev() {
+            match (token(index), token(index + 1)) {
+                (Token::RParen, _) => closed += 1,
+                (Token::LParen, _) if closed > 0 => closed -= 1,
+                (Token::LParen, Token::Word(word))
+                    if matches!(
+                        word.keyword,
+                        Keyword::SELECT | Keyword::WITH | Keyword::VALUES
+                    ) =>
+                {
+                    return Some(index + 1);
+                }
+                _ => {}
+            }
+        }
+        None
+    }
+
     pub fn query(&mut self) -> Result<Arc<Query>> {
-        let mut tree = self.delegate(Parser::parse_query)?;
+        let mut tree = self
+            .parser
+            .parse_query()
+            .map_err(|error| self.innermost(error))?;
         self.expect_end()?;
         let (relations, column_names) = rewrite::query(&mut tree, &self.spellings)?;
         Ok(Arc::new(Query {

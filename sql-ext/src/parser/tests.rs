@@ -302,6 +302,10 @@ fn a_syntax_error_gives_its_position() {
             "USE a b",
             "line 1:7: Expected the end of the statement, found b",
         ),
+        (
+            "SELECT 1 FROM (SELECT a, b FROM (SELECT c, d + FROM t) u) v",
+            "line 1:48: Expected an expression, found from",
+        ),
         ("SELECT 'a", "line 1:8: Unterminated string literal"),
     ] {
         assert_eq!(

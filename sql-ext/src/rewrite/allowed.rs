@@ -4,9 +4,9 @@
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    BinaryOperator, Expr, FunctionArguments, GroupByExpr, JoinConstraint, JoinOperator, Query,
-    Select, SetExpr, SetOperator, SetQuantifier, TableFactor, TableWithJoins, UnaryOperator, Value,
-    ValueWithSpan, Visit, Visitor,
+    BinaryOperator, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, GroupByExpr,
+    JoinConstraint, JoinOperator, Query, Select, SelectItem, SetExpr, SetOperator, SetQuantifier,
+    TableFactor, TableWithJoins, UnaryOperator, Value, ValueWithSpan, Visit, Visitor,
 };
 use sandbar_common::{Error, Result, bail};
 
@@ -151,8 +151,17 @@ fn check_select(select: &Select) -> Result<usize> {
         (!select.sort_by.is_empty(), "SORT BY"),
         (!select.lateral_views.is_empty(), "LATERAL VIEW"),
         (select.top.is_some(), "TOP"),
+        (
+            select.projection.iter().any(has_string_alias),
+            "An alias in single quotes",
+        ),
     ])?;
     check_joins(&select.from)
+}
+
+/// More often than not, `SELECT 'a' 'b'` is a missing comma.
+fn has_string_alias(item: &SelectItem) -> bool {
+    matches!(item, SelectItem::ExprWithAlias { alias, .. } if alias.quote_style == Some('\''))
 }
 
 fn check_factor(factor: &TableFactor) -> Result<usize> {
@@ -230,18 +239,23 @@ fn check_expr(expr: &Expr) -> Result<()> {
             op: UnaryOperator::Plus | UnaryOperator::Minus | UnaryOperator::Not,
             ..
         } => Ok(()),
-        Function(function) if matches!(function.args, FunctionArguments::Subquery(_)) => {
+        Function(function) => check_function(function),
+        Interval(interval)
+            if interval.last_field.is_some()
+                || interval.fractional_seconds_precision.is_some()
+                || !is_plain_literal(&interval.value) =>
+        {
             bail!(
                 NotSupported,
-                "A query as the argument of {} is not supported",
-                function.name
+                "An interval must be a literal with one unit, unlike {expr}"
             )
         }
-        Interval(interval) if interval.last_field.is_some() => {
-            bail!(
-                NotSupported,
-                "An interval with two fields is not supported: {expr}"
-            )
+        Substring {
+            substring_from: None,
+            substring_for: None,
+            ..
+        } => {
+            bail!(FunctionNotFound, "Unexpected parameters in {expr}")
         }
         Identifier(_)
         | CompoundIdentifier(_)
@@ -272,7 +286,6 @@ fn check_expr(expr: &Expr) -> Result<()> {
         | Like { .. }
         | ILike { .. }
         | SimilarTo { .. }
-        | Function(_)
         | AtTimeZone { .. }
         | Extract { .. }
         | Ceil { .. }
@@ -289,6 +302,42 @@ fn check_expr(expr: &Expr) -> Result<()> {
             "This kind of expression is not supported: {expr}"
         ),
     }
+}
+
+fn is_plain_literal(expr: &Expr) -> bool {
+    match expr {
+        Expr::UnaryOp {
+            op: UnaryOperator::Plus | UnaryOperator::Minus,
+            expr,
+        } => is_plain_literal(expr),
+        Expr::Value(literal) => {
+            matches!(
+                literal.value,
+                Value::SingleQuotedString(_) | Value::Number(_, false)
+            )
+        }
+        _ => false,
+    }
+}
+
+fn check_function(function: &Function) -> Result<()> {
+    let refused = match &function.args {
+        FunctionArguments::Subquery(_) => "A query",
+        FunctionArguments::List(list) if list.args.iter().any(is_qualified_wildcard) => "table.*",
+        _ => return Ok(()),
+    };
+    bail!(
+        NotSupported,
+        "{refused} as the argument of {} is not supported",
+        function.name
+    )
+}
+
+fn is_qualified_wildcard(argument: &FunctionArg) -> bool {
+    let (FunctionArg::Named { arg, .. }
+    | FunctionArg::ExprNamed { arg, .. }
+    | FunctionArg::Unnamed(arg)) = argument;
+    matches!(arg, FunctionArgExpr::QualifiedWildcard(_))
 }
 
 fn check_operator(operator: &BinaryOperator) -> Result<()> {

@@ -6,8 +6,8 @@ use std::collections::{HashMap, HashSet};
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    AccessExpr, Expr, Ident, Query, Select, SelectItem, SetExpr, TableFactor, Value, VisitMut,
-    VisitorMut,
+    AccessExpr, Distinct, Expr, Ident, OrderByKind, Query, Select, SelectItem, SetExpr,
+    TableFactor, Value, VisitMut, VisitorMut,
 };
 
 use super::factors;
@@ -118,6 +118,29 @@ impl Namer<'_> {
 
 impl VisitorMut for Namer<'_> {
     type Break = std::convert::Infallible;
+
+    /// Under `DISTINCT`, DataFusion cannot match a sort key such as `count(*)` to an aliased item.
+    fn post_visit_query(&mut self, query: &mut Query) -> ControlFlow<Self::Break> {
+        if let SetExpr::Select(select) = query.body.as_ref()
+            && select.distinct == Some(Distinct::Distinct)
+            && let Some(OrderByKind::Expressions(keys)) =
+                query.order_by.as_mut().map(|o| &mut o.kind)
+        {
+            for key in keys
+                .iter_mut()
+                .filter(|key| !matches!(key.expr, Expr::Identifier(_) | Expr::Value(_)))
+            {
+                let alias = select.projection.iter().find_map(|item| match item {
+                    SelectItem::ExprWithAlias { expr, alias } if *expr == key.expr => Some(alias),
+                    _ => None,
+                });
+                if let Some(alias) = alias {
+                    key.expr = Expr::Identifier(alias.clone());
+                }
+            }
+        }
+        ControlFlow::Continue(())
+    }
 
     fn post_visit_select(&mut self, select: &mut Select) -> ControlFlow<Self::Break> {
         let mut taken = HashSet::new();

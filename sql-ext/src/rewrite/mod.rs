@@ -24,8 +24,8 @@ pub(crate) fn query(
 ) -> Result<(Vec<Relation>, ColumnNames)> {
     // First, because it also bounds the height of the tree.
     allowed::check(tree)?;
-    spellings::respell(tree)?;
     let column_names = column_names::assign(tree, spellings);
+    spellings::respell(tree)?;
     Ok((relations::lift(tree)?, column_names))
 }
 

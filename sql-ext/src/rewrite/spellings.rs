@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    CastKind, DataType, ExactNumberInfo, Expr, LimitClause, Query, Select, TableFactor,
+    AccessExpr, CastKind, DataType, ExactNumberInfo, Expr, LimitClause, Query, Select, TableFactor,
     TableWithJoins, TypedString, Value, VisitMut, VisitorMut,
 };
 use sandbar_common::{Error, Result, bail};
@@ -103,6 +103,21 @@ fn respell_expr(expr: &mut Expr) -> Result<()> {
             }
             _ => {}
         },
+        // DataFusion reads a field only after a plain name, or else from a string: `a[1].'b'`.
+        Expr::CompoundFieldAccess { root, access_chain } => {
+            let mut is_plain_name = matches!(**root, Expr::Identifier(_));
+            for access in access_chain {
+                match access {
+                    AccessExpr::Dot(Expr::Identifier(_)) if is_plain_name => {}
+                    AccessExpr::Dot(Expr::Identifier(field)) => {
+                        let name = Value::SingleQuotedString(std::mem::take(&mut field.value));
+                        *access = AccessExpr::Dot(Expr::value(name));
+                    }
+                    AccessExpr::Dot(other) => bail!(SyntaxError, "Expected a field, found {other}"),
+                    AccessExpr::Subscript(_) => is_plain_name = false,
+                }
+            }
+        }
         // The `(3)` of `INTERVAL '90' DAY (3)` bounds the digits and does not change the value.
         Expr::Interval(interval) => interval.leading_precision = None,
         // DataFusion would convert to nanoseconds, which end in the year 2262.

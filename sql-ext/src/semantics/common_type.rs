@@ -11,12 +11,15 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, Result};
 use datafusion::config::ConfigOptions;
+use datafusion::logical_expr::expr::InSubquery;
 use datafusion::logical_expr::{
-    BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator, Projection, Union, cast,
+    BinaryExpr, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Operator, Projection, Union,
+    Values, cast,
 };
 use datafusion::optimizer::AnalyzerRule;
 
 use super::rewrite_expressions;
+use super::types::WRITTEN_DECIMAL;
 
 #[derive(Debug)]
 pub(super) struct CommonType;
@@ -31,6 +34,7 @@ impl AnalyzerRule for CommonType {
         let plan = plan.transform_up_with_subqueries(|node| {
             let node = match node {
                 LogicalPlan::Union(union) => unify_branches(union)?,
+                LogicalPlan::Values(values) => unify_rows(values)?,
                 node => rewrite_expressions(node, unify_operands)?,
             };
             has_changed |= node.transformed;
@@ -70,6 +74,9 @@ fn yields_to(data_type: &DataType, winner: &DataType) -> bool {
 }
 
 fn unify_operands(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    if let Expr::InSubquery(test) = expr {
+        return unify_with_subquery(test, schema);
+    }
     let mut transformed = false;
     for operands in meeting_operands(&mut expr) {
         // DataFusion's own coercion, which comes next, reports what has no type.
@@ -133,26 +140,79 @@ fn unify_branches(mut union: Union) -> Result<Transformed<LogicalPlan>> {
         .cloned()
     };
     let winners: Vec<_> = (0..union.schema.fields().len()).map(column_type).collect();
-    if winners.iter().all(Option::is_none) {
+    // A union has the types of its first branch, which this rule may have changed.
+    let is_stale = union
+        .schema
+        .has_equivalent_names_and_types(union.inputs[0].schema())
+        .is_err();
+    if !is_stale && winners.iter().all(Option::is_none) {
         return Ok(Transformed::no(LogicalPlan::Union(union)));
     }
     for input in &mut union.inputs {
-        let columns = input
-            .schema()
-            .iter()
-            .zip(&winners)
-            .map(|((table, field), winner)| {
-                let column = Expr::from((table, field));
-                match winner {
-                    Some(winner) if yields_to(field.data_type(), winner) => {
-                        cast(column, winner.clone()).alias_qualified(table.cloned(), field.name())
-                    }
-                    _ => column,
-                }
-            });
-        let projection = Projection::try_new(columns.collect(), Arc::clone(input))?;
-        *input = Arc::new(LogicalPlan::Projection(projection));
+        *input = cast_columns(input, &winners)?;
     }
     let union = Union::try_new_with_loose_types(union.inputs)?;
     Ok(Transformed::yes(LogicalPlan::Union(union)))
+}
+
+fn unify_with_subquery(mut test: InSubquery, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    let rows = Arc::clone(&test.subquery.subquery);
+    if let (Ok(tested), [listed]) = (test.expr.get_type(schema), &rows.schema().fields()[..])
+        && let Some(winner) = common_type([&tested, listed.data_type()].into_iter())
+    {
+        *test.expr = cast(*test.expr, winner.clone());
+        test.subquery.subquery = cast_columns(&rows, &[Some(winner.clone())])?;
+        return Ok(Transformed::yes(Expr::InSubquery(test)));
+    }
+    Ok(Transformed::no(Expr::InSubquery(test)))
+}
+
+/// The planner has already cast each cell of `VALUES` to DataFusion's choice.
+fn unify_rows(mut rows: Values) -> Result<Transformed<LogicalPlan>> {
+    fn as_written(cell: &Expr) -> &Expr {
+        match cell {
+            Expr::Cast(cast) if cast.field.name() != WRITTEN_DECIMAL => &cast.expr,
+            _ => cell,
+        }
+    }
+    let mut has_changed = false;
+    for (column, field) in rows.schema.fields().iter().enumerate() {
+        if !field.data_type().is_decimal() {
+            continue;
+        }
+        let types = rows
+            .values
+            .iter()
+            .map(|row| as_written(&row[column]).get_type(&rows.schema));
+        if let Some(winner) = common_type(types.collect::<Result<Vec<_>>>()?.iter()) {
+            for row in &mut rows.values {
+                row[column] = cast(as_written(&row[column]).clone(), winner.clone());
+            }
+            has_changed = true;
+        }
+    }
+    let rows = match has_changed {
+        true => Transformed::yes(LogicalPlanBuilder::values(rows.values)?.build()?),
+        false => Transformed::no(LogicalPlan::Values(rows)),
+    };
+    rows.transform_data(|node| rewrite_expressions(node, unify_operands))
+}
+
+/// Casts each column that yields to its winner.
+fn cast_columns(plan: &Arc<LogicalPlan>, winners: &[Option<DataType>]) -> Result<Arc<LogicalPlan>> {
+    let columns = plan
+        .schema()
+        .iter()
+        .zip(winners)
+        .map(|((table, field), winner)| {
+            let column = Expr::from((table, field));
+            match winner {
+                Some(winner) if yields_to(field.data_type(), winner) => {
+                    cast(column, winner.clone()).alias_qualified(table.cloned(), field.name())
+                }
+                _ => column,
+            }
+        });
+    let projection = Projection::try_new(columns.collect(), Arc::clone(plan))?;
+    Ok(Arc::new(LogicalPlan::Projection(projection)))
 }

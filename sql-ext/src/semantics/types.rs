@@ -6,10 +6,14 @@ use datafusion::arrow::datatypes::{DataType, Field, FieldRef, TimeUnit};
 use datafusion::common::Result;
 use datafusion::config::ConfigOptions;
 use datafusion::logical_expr::planner::TypePlanner;
-use datafusion::sql::sqlparser::ast::{self, Ident, ObjectName, TimezoneInfo};
+use datafusion::sql::sqlparser::ast::{self, ExactNumberInfo, Ident, ObjectName, TimezoneInfo};
+use sandbar_common::bail;
 
 use super::zone_of;
 use crate::time::timestamp_type;
+
+/// Names the field of a decimal type that the query spells out, unlike one that coercion adds.
+pub(super) const WRITTEN_DECIMAL: &str = "decimal";
 
 /// SQL has no name for a timestamp in a given zone, so the tree rewrites use this one.
 pub(crate) fn timestamp_in_zone(zone: &str) -> ast::DataType {
@@ -46,10 +50,27 @@ impl TypePlanner for Types {
             Time(None, TimezoneInfo::None | WithoutTimeZone) => {
                 DataType::Time64(TimeUnit::Microsecond)
             }
+            Decimal(digits) | Numeric(digits) => return decimal(digits).map(Some),
             Varbinary(None) => DataType::Binary,
             CharacterVarying(None) => DataType::Utf8View,
             _ => return Ok(None),
         };
         Ok(Some(Arc::new(Field::new("", data_type, true))))
     }
+}
+
+fn decimal(digits: &ExactNumberInfo) -> Result<FieldRef> {
+    let (precision, scale) = match *digits {
+        ExactNumberInfo::None => (38, 0),
+        ExactNumberInfo::Precision(precision) => (precision, 0),
+        ExactNumberInfo::PrecisionAndScale(precision, scale) => (precision, scale),
+    };
+    if !(1..=38).contains(&precision) || !(0..=precision as i64).contains(&scale) {
+        bail!(
+            TypeMismatch,
+            "A decimal has 1 to 38 digits and a scale no larger, unlike decimal({precision},{scale})"
+        );
+    }
+    let data_type = DataType::Decimal128(precision as u8, scale as i8);
+    Ok(Arc::new(Field::new(WRITTEN_DECIMAL, data_type, true)))
 }
