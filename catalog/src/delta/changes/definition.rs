@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use delta_kernel::DeltaResult;
 use delta_kernel::actions::Metadata;
-use delta_kernel::schema::{DataType, PrimitiveType, StructField, StructType};
+use delta_kernel::schema::{DataType, DecimalType, PrimitiveType, StructField, StructType};
 use delta_kernel::table_configuration::TableConfiguration;
 use delta_kernel::table_features::{ColumnMappingMode, Operation, TableFeature};
 use sandbar_common::{Result, bail, error};
@@ -210,17 +210,19 @@ fn is_mapped(table: &TableConfiguration) -> bool {
     table.column_mapping_mode() != ColumnMappingMode::None
 }
 
-/// The same type, or one of the protocol's type widenings.
+/// The same type, or a widening that keeps every value.
 fn widens(old: &PrimitiveType, new: &PrimitiveType) -> bool {
     use PrimitiveType::{Byte, Date, Decimal, Double, Float, Integer, Long, Short, TimestampNtz};
+    let whole_digits = |decimal: &DecimalType| decimal.precision() - decimal.scale();
     match (old, new) {
         (Byte, Short) | (Byte | Short, Integer) | (Byte | Short | Integer, Long) => true,
         (Byte | Short | Integer | Float, Double) | (Date, TimestampNtz) => true,
-        (Byte | Short | Integer, Decimal(new)) => new.precision() - new.scale() >= 10,
-        (Long, Decimal(new)) => new.precision() - new.scale() >= 20,
+        (Byte, Decimal(new)) => whole_digits(new) >= 3,
+        (Short, Decimal(new)) => whole_digits(new) >= 5,
+        (Integer, Decimal(new)) => whole_digits(new) >= 10,
+        (Long, Decimal(new)) => whole_digits(new) >= 19,
         (Decimal(old), Decimal(new)) => {
-            new.scale() >= old.scale()
-                && new.precision() - new.scale() >= old.precision() - old.scale()
+            new.scale() >= old.scale() && whole_digits(new) >= whole_digits(old)
         }
         _ => old == new,
     }

@@ -13,7 +13,6 @@ use futures::{StreamExt, TryStreamExt, stream};
 use sandbar_common::{Result, bail, error};
 
 use super::definition::Definition;
-use crate::delta::deletion_vector;
 use crate::delta::files::DataFile;
 use crate::delta::history::{CONCURRENT_COMMITS, Commit, CommitInfo, FileAction, LogListing};
 use crate::delta::snapshot::Snapshot;
@@ -62,7 +61,7 @@ pub(super) async fn list(
         for (file, change_type) in files {
             let written_under = if change_type == DELETE { old } else { new };
             written_under.ensure_readable(commit.version)?;
-            ensure_confined(latest, &file)?;
+            file.ensure_confined(latest.table())?;
             let (version, time) = (commit.version, commit.info.time);
             changed.push(ChangedFile {
                 file,
@@ -143,17 +142,6 @@ fn is_merge_without_effect(info: &CommitInfo) -> bool {
     ];
     let is_zero = |count: &&str| info.fields["operationMetrics"][*count] == "0";
     info.fields["operation"] == "MERGE" && counts.iter().all(is_zero)
-}
-
-fn ensure_confined(snapshot: &Snapshot, file: &DataFile) -> Result<()> {
-    let storage = &snapshot.table().storage;
-    storage.resolve(&file.path)?;
-    for vector in [&file.deleted, &file.only].into_iter().flatten() {
-        if let Some(path) = deletion_vector::path_of(vector)? {
-            storage.resolve(&path)?;
-        }
-    }
-    Ok(())
 }
 
 /// Supplies the size and partition values that a `remove` may leave out, as Trino's do.

@@ -6,11 +6,14 @@ use serde_json::{Value, json};
 
 use super::ChangeRange;
 use super::ChangeStart::{self, AfterVersion, AtTimestamp, AtVersion, Beginning};
+use crate::Catalogs;
 use crate::delta::AsOf::{self, Latest, Timestamp, Version};
+use crate::delta::ColumnCache;
 use crate::delta::history::tests::{assert_error, clean_up_before};
 use crate::delta::tests::fixture::{
-    Fixture, batch, metadata, protocol, query, remove, with_deleted,
+    Fixture, batch, commit_path, metadata, protocol, query, remove, with_deleted,
 };
+use crate::testing::{Sandbox, code};
 
 const ID: [(&str, &str); 1] = [("id", "long")];
 const IDS: &str = "SELECT _commit_version, _change_type, id FROM t ORDER BY 1, 2, 3";
@@ -505,4 +508,36 @@ async fn a_column_of_the_feeds_own_name_is_refused() {
         ErrorCode::NotSupported,
         &["_change_type"],
     );
+}
+
+#[tokio::test]
+async fn files_beyond_the_allowed_locations_are_refused_although_no_version_lists_them() {
+    let sandbox = Sandbox::new();
+    sandbox.table("data/t");
+    let file = json!({"path": "../../other/x.parquet", "size": 1, "partitionValues": {}});
+    let settings = sandbox.settings(&[]);
+    let catalogs = Catalogs::open(&settings, ColumnCache::new(&settings))
+        .await
+        .unwrap();
+    sandbox.write(
+        &format!("data/t/{}", commit_path(1)),
+        json!({"cdc": file}).to_string(),
+    );
+    let table = catalogs
+        .get("delta")
+        .unwrap()
+        .table("default", "t")
+        .await
+        .unwrap();
+    let everything = ChangeRange {
+        start: Beginning,
+        end: Latest,
+    };
+    let feed = table
+        .snapshot(Latest)
+        .await
+        .unwrap()
+        .changes(everything)
+        .await;
+    assert_eq!(code(feed), Some(ErrorCode::PermissionDenied));
 }

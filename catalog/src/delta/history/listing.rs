@@ -1,11 +1,13 @@
 //! Which commits and checkpoints a log holds, and so which versions can be rebuilt from it.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
+use delta_kernel::FileMeta;
 use delta_kernel::path::{LogPathFileType, ParsedLogPath};
 use itertools::Itertools;
-use sandbar_common::{Error, Result, error};
+use sandbar_common::Result;
 use url::Url;
 
 use crate::delta::kernel::{LOG_FOLDER, ROOT};
@@ -22,6 +24,7 @@ pub(in crate::delta) struct LogListing {
     checkpoints: BTreeSet<u64>,
     /// The first missing part of each other checkpoint, and how many parts it should have.
     incomplete: BTreeMap<u64, (u32, u32)>,
+    files: Vec<ParsedLogPath>,
 }
 
 impl LogListing {
@@ -30,8 +33,9 @@ impl LogListing {
         let found = table.log.store().list_with_delimiter(Some(&folder)).await;
         let files = found.map_err(storage_error)?.objects;
         let files = files.iter().filter_map(|file| {
-            let url = Url::parse(&format!("{ROOT}{}", file.location)).ok()?;
-            ParsedLogPath::try_from(url).ok()?
+            let location = Url::parse(&format!("{ROOT}{}", file.location)).ok()?;
+            let modified = file.last_modified.timestamp_millis();
+            ParsedLogPath::try_from(FileMeta::new(location, modified, file.size)).ok()?
         });
         let mut listing = Self::default();
         let mut parts: BTreeMap<_, BTreeSet<u32>> = BTreeMap::new();
@@ -47,6 +51,7 @@ impl LogListing {
                     .insert(part_num),
                 _ => file.is_checkpoint() && listing.checkpoints.insert(file.version),
             };
+            listing.files.push(file);
         }
         for ((version, count), present) in parts {
             match (1..=count).find(|part| !present.contains(part)) {
@@ -86,8 +91,25 @@ impl LogListing {
                 .count() as u64
     }
 
+    /// An incomplete checkpoint counts only if there is nothing else.
+    pub(super) fn newest(&self) -> Option<u64> {
+        let newest = self.commits.last().max(self.checkpoints.last());
+        newest.or(self.incomplete.keys().next_back()).copied()
+    }
+
+    /// The commits and the checkpoint that `version` is built from, the newest first.
+    pub(super) fn files_of(mut self, version: u64) -> Vec<ParsedLogPath> {
+        let checkpoint = self.checkpoints.range(..=version).next_back().copied();
+        self.files.retain(|file| match file.file_type {
+            LogPathFileType::Commit => Some(file.version) > checkpoint && file.version <= version,
+            _ => file.is_checkpoint() && Some(file.version) == checkpoint,
+        });
+        self.files.sort_by_key(|file| Reverse(file.version));
+        self.files
+    }
+
     /// Which files are lacking to rebuild `version`, if any are.
-    fn describe_missing(&self, version: u64) -> Option<String> {
+    pub(super) fn describe_missing(&self, version: u64) -> Option<String> {
         let checkpoint = self.checkpoints.range(..=version).next_back();
         let (mut gaps, mut next) = (Vec::new(), checkpoint.map_or(0, |at| at.saturating_add(1)));
         let present = self.commits.range(next..).take_while(|at| **at <= version);
@@ -128,32 +150,5 @@ pub(super) fn describe_versions(ranges: &[RangeInclusive<u64>]) -> String {
         (0, _) => "none".to_owned(),
         (_, 0) => named,
         _ => format!("{named} and earlier ones"),
-    }
-}
-
-/// Why the kernel could not build `version`, or the latest one. Where no file is lacking, the
-/// kernel's own `error` says it: a log without a protocol or metadata, or a damaged file.
-pub(in crate::delta) async fn explain_unreadable_log(
-    table: &TableAccess,
-    version: Option<u64>,
-    error: Error,
-) -> Error {
-    let Ok(listing) = LogListing::read(table).await else {
-        return error;
-    };
-    let location = table.storage.root();
-    let newest = listing.commits.last().max(listing.checkpoints.last());
-    let Some(&newest) = newest.or(listing.incomplete.keys().next_back()) else {
-        return error!(
-            InvalidTable,
-            "There is no Delta log at {location}: its {LOG_FOLDER} folder is missing or has no commits"
-        );
-    };
-    match listing.describe_missing(version.unwrap_or(newest)) {
-        Some(cause) => error!(
-            InvalidTable,
-            "The log of the table at {location} has a gap: {cause}"
-        ),
-        None => error,
     }
 }

@@ -4,6 +4,7 @@
 //! history calls for a [`LogListing`].
 
 mod commit;
+mod diagnosis;
 mod listing;
 #[cfg(test)]
 pub(super) mod tests;
@@ -14,5 +15,6 @@ mod vacuum;
 pub(super) use commit::{
     CONCURRENT_COMMITS, Commit, CommitInfo, FileAction, MetadataAction, read_actions_as_json,
 };
-pub(super) use listing::{LogListing, explain_unreadable_log};
+pub(super) use diagnosis::explain_unreadable_log;
+pub(super) use listing::LogListing;
 pub(super) use times::{CommitTimes, TimeSearch, display_time};

@@ -220,9 +220,29 @@ async fn an_unreadable_log_names_its_cause() {
 
     let table = Fixture::empty();
     table.commit([protocol()]).await;
-    cause(&table, "No table metadata").await;
+    cause(&table, "has no metadata").await;
     table.commit_as(0, [metadata(&ID, &[], json!({}))]).await;
-    cause(&table, "No protocol").await;
+    cause(&table, "has no protocol").await;
+    let mut schemaless = metadata(&ID, &[], json!({}));
+    schemaless["metaData"]["schemaString"].take();
+    table.commit_as(0, [schemaless.clone()]).await;
+    cause(&table, "has no protocol").await;
+    table.commit_as(0, [protocol(), schemaless]).await;
+    cause(&table, "no schema").await;
+    let mut nameless = metadata(&ID, &[], json!({}));
+    nameless["metaData"]["format"]["provider"].take();
+    table.commit_as(0, [protocol(), nameless]).await;
+    cause(&table, "required field metaData.format.provider").await;
+
+    let table = table_with_times(&[1; 3]).await;
+    clean_up_before(&table, 1).await;
+    let checkpoint = format!("{:020}.checkpoint.parquet", 1);
+    table
+        .put(&format!("_delta_log/{checkpoint}"), vec![0; 100])
+        .await;
+    cause(&table, &format!("{checkpoint} is damaged")).await;
+    table.put(&commit_path(2), "not json".into()).await;
+    cause(&table, "00002.json is damaged").await;
 
     let table = table_with_times(&[1; 8]).await;
     delete_commits(&table, 2..3).await;
@@ -237,6 +257,34 @@ async fn an_unreadable_log_names_its_cause() {
         table.put(&name, vec![0]).await;
     }
     cause(&table, "checkpoint of version 6 lacks part 2 of 3").await;
+}
+
+#[tokio::test]
+async fn a_reader_version_of_the_future_is_named_whatever_else_its_protocol_has() {
+    let table = table_with_times(&[10]).await;
+    let mut future = protocol();
+    future["protocol"]["minReaderVersion"] = 4.into();
+    table.commit([future]).await;
+    assert_error(
+        &refusal(&table, AsOf::Latest).await,
+        ErrorCode::NotSupported,
+        &["reader version 4"],
+    );
+}
+
+#[tokio::test]
+async fn a_catalog_managed_table_is_refused_by_its_feature() {
+    let table = table_with_times(&[10]).await;
+    let managed = json!({"protocol": {
+        "minReaderVersion": 3, "readerFeatures": ["catalogManaged"],
+        "minWriterVersion": 7, "writerFeatures": ["catalogManaged", "inCommitTimestamp"],
+    }});
+    table.commit([managed]).await;
+    assert_error(
+        &refusal(&table, AsOf::Latest).await,
+        ErrorCode::NotSupported,
+        &["catalogManaged"],
+    );
 }
 
 #[tokio::test]

@@ -13,7 +13,7 @@ use serde_json::Value;
 
 use super::commits::CommitColumns;
 use crate::delta::history::{CommitInfo, read_actions_as_json};
-use crate::delta::schema::instant_type;
+use crate::delta::schema::{instant_type, json_field};
 use crate::delta::table::TableAccess;
 
 #[derive(Debug)]
@@ -102,16 +102,8 @@ impl CommitColumns for Transactions {
     }
 
     fn columns(rows: &[String]) -> Result<Vec<(Field, ArrayRef)>> {
-        let json = [
-            ("ARROW:extension:name", "arrow.json"),
-            ("ARROW:extension:metadata", ""),
-        ];
-        let field = Field::new("transaction", DataType::Utf8View, true).with_metadata(
-            json.map(|(key, value)| (key.to_owned(), value.to_owned()))
-                .into(),
-        );
         Ok(vec![(
-            field,
+            json_field("transaction", DataType::Utf8View),
             Arc::new(StringViewArray::from_iter_values(rows)),
         )])
     }
