@@ -13,6 +13,9 @@ pub fn configure(mut builder: SessionStateBuilder) -> SessionStateBuilder {
     let options = builder.config().get_or_insert_default().options_mut();
     // Scans choose their own number of partitions, and balance the work among them.
     options.optimizer.enable_round_robin_repartition = false;
+    // One shared hash table spares repartitioning the larger side, and gives its scan a runtime
+    // filter that is cheap to test. Past this size, building it on one thread costs more.
+    options.optimizer.hash_join_single_partition_threshold = 32 << 20;
     // Last, so that no other rule has to look through the nodes that it adds.
     builder.with_physical_optimizer_rule(Arc::new(YieldAfterFanOut))
 }

@@ -18,6 +18,7 @@ use delta_kernel_default_engine::DefaultEngineBuilder;
 use delta_kernel_default_engine::executor::TaskExecutor;
 use futures::future::BoxFuture;
 use futures::{FutureExt, TryFutureExt};
+use itertools::Itertools;
 use object_store::ObjectStore;
 use object_store::path::Path;
 use object_store::prefix::PrefixStore;
@@ -117,6 +118,9 @@ impl KernelLog {
                     Kernel::Generic(cause) => text(cause),
                     other => text(other),
                 };
+                let cause = absent_field(&cause).map_or(cause, |field| {
+                    format!("it has an action without the required field {field}")
+                });
                 error!(
                     InvalidTable,
                     "Cannot read the log of the table at {location}: {cause}"
@@ -124,6 +128,14 @@ impl KernelLog {
             }),
         }
     }
+}
+
+/// Arrow tells of a required field that is absent only in words, followed by a dump of its type.
+fn absent_field(message: &str) -> Option<String> {
+    let (context, dump) = message.split_once("unmasked nulls")?;
+    let parents = context.split("decoding field '").skip(1);
+    let parents = parents.filter_map(|rest| rest.split('\'').next());
+    Some(parents.chain([dump.split('"').nth(1)?]).join("."))
 }
 
 /// Drives the kernel's I/O on the blocking thread that waits for it.

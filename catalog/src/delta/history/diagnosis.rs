@@ -12,7 +12,6 @@ use delta_kernel::schema::{DataType, StructField, StructType};
 use delta_kernel::table_features::MAX_VALID_READER_VERSION;
 use delta_kernel::{DeltaResult, Engine};
 use futures::{StreamExt, TryStreamExt, stream};
-use itertools::Itertools;
 use sandbar_common::{Error, ErrorCode, Result, bail, error};
 
 use super::commit::CONCURRENT_COMMITS;
@@ -36,21 +35,7 @@ pub(in crate::delta) async fn explain_unreadable_log(
             "The table at {location} has the feature catalogManaged: only its catalog knows its commits"
         );
     }
-    match absent_field(error.message()) {
-        Some(field) => error!(
-            InvalidTable,
-            "The log of the table at {location} has an action without the required field {field}"
-        ),
-        None => error,
-    }
-}
-
-/// Arrow tells of a required field that is absent only in words, followed by a dump of its type.
-fn absent_field(message: &str) -> Option<String> {
-    let (context, dump) = message.split_once("unmasked nulls")?;
-    let parents = context.split("decoding field '").skip(1);
-    let parents = parents.filter_map(|rest| rest.split('\'').next());
-    Some(parents.chain([dump.split('"').nth(1)?]).join("."))
+    error
 }
 
 async fn check_log(table: &TableAccess, version: Option<u64>) -> Result<()> {

@@ -253,3 +253,13 @@ async fn a_hint_at_a_checkpoint_that_is_gone_is_ignored() {
         .await;
     assert_eq!(table.query("SELECT sum(id) FROM t").await.unwrap(), ["3"]);
 }
+
+#[tokio::test]
+async fn an_add_without_a_required_field_names_the_field() {
+    let table = ids_table().await;
+    let mut add = table.write_ids(0..3).await;
+    add["add"].as_object_mut().unwrap().remove("size");
+    table.commit([add]).await;
+    let error = table.query("SELECT id FROM t").await.unwrap_err();
+    assert!(error.message().ends_with("field add.size"), "{error}");
+}
