@@ -290,22 +290,6 @@ fn check_expr(expr: &Expr) -> Result<()> {
     }
 }
 
-fn is_plain_literal(expr: &Expr) -> bool {
-    match expr {
-        Expr::UnaryOp {
-            op: UnaryOperator::Plus | UnaryOperator::Minus,
-            expr,
-        } => is_plain_literal(expr),
-        Expr::Value(literal) => {
-            matches!(
-                literal.value,
-                Value::SingleQuotedString(_) | Value::Number(_, false)
-            )
-        }
-        _ => false,
-    }
-}
-
 fn check_function(function: &Function) -> Result<()> {
     let refused = match &function.args {
         FunctionArguments::Subquery(_) => "A query",
