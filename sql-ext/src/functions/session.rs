@@ -31,9 +31,9 @@ pub(super) fn define(registry: &mut Registry) {
             call.map(|(): ()| Ok(call.session.schema.as_deref()))
         });
     registry
-        .function("version", "The server's version.")
+        .function("version", "The server's name and version.")
         .scalar("() -> varchar", |call| {
-            call.map(|(): ()| Ok(env!("CARGO_PKG_VERSION")))
+            call.map(|(): ()| Ok(concat!("Sandbar ", env!("CARGO_PKG_VERSION"))))
         });
     registry
         .function("uuid", "A random UUID, of version 4.")

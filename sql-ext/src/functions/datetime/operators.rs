@@ -56,7 +56,7 @@ pub(super) fn define(registry: &mut Registry) {
     )
     .scalar(
         "(timestamp(p) with time zone, timestamp(q) with time zone) -> interval day to second",
-        elapsed,
+        elapsed_between_instants,
     );
     define_scaling(registry);
 }
@@ -230,6 +230,14 @@ fn elapsed(call: &Call) -> Result<ArrayRef> {
             left.checked_sub(right)
                 .map(|micros| micros.saturating_add(500).div_euclid(1000)),
         )
+    })
+}
+
+/// Trino subtracts the milliseconds and the rest apart, which rounds a tie differently.
+fn elapsed_between_instants(call: &Call) -> Result<ArrayRef> {
+    call.map(|(left, right): (i64, i64)| {
+        let rest = left.rem_euclid(1000) - right.rem_euclid(1000);
+        Ok(left.div_euclid(1000) - right.div_euclid(1000) + rest / 500)
     })
 }
 

@@ -13,7 +13,7 @@ use super::numbers::{write_decimal_text, write_float_text};
 use super::times::Moment;
 use crate::functions::Call;
 use crate::semantics::cast_array;
-use crate::types::Type;
+use crate::types::{Type, Zone, zoned};
 
 #[derive(Clone, Copy)]
 pub(super) enum Value<'a> {
@@ -46,19 +46,28 @@ impl Value<'_> {
 pub(super) struct Column {
     ty: Type,
     values: ArrayRef,
+    /// For timestamps that each have their own.
+    zones: Vec<Zone>,
 }
 
 impl Column {
     pub fn new(call: &Call, argument: usize) -> Result<Self> {
         let (ty, values) = (call.types[argument].clone(), call.array(argument)?);
-        let read_as = match ty {
-            Type::TinyInt | Type::SmallInt | Type::Integer => Type::BigInt,
-            Type::Date => Type::Timestamp(0),
-            Type::Unknown | Type::IntervalDaySecond | Type::IntervalYearMonth => Type::VARCHAR,
-            _ => return Ok(Self { ty, values }),
+        let cast = |to| cast_array(&values, &ty, &to, call.session);
+        let mut zones = Vec::new();
+        let values = match ty {
+            Type::TinyInt | Type::SmallInt | Type::Integer => cast(Type::BigInt)?,
+            Type::Date => cast(Type::Timestamp(0))?,
+            Type::Unknown | Type::IntervalDaySecond | Type::IntervalYearMonth => {
+                cast(Type::VARCHAR)?
+            }
+            Type::TimestampTz(_, None) => {
+                zones.extend(zoned::zones(&values));
+                zoned::instants(&values, Zone::UTC)
+            }
+            _ => values,
         };
-        let values = cast_array(&values, &ty, &read_as, call.session)?;
-        Ok(Self { ty, values })
+        Ok(Self { ty, values, zones })
     }
 
     pub fn value(&self, row: usize) -> Value<'_> {
@@ -91,7 +100,12 @@ impl Column {
                 None,
             ),
             Type::Timestamp(_) => time(timestamp(), true, true, None),
-            Type::TimestampTz(_, zone) => time(timestamp(), true, true, zone),
+            Type::TimestampTz(_, zone) => time(
+                timestamp(),
+                true,
+                true,
+                zone.or_else(|| Some(self.zones[row])),
+            ),
             _ => Value::Text(values.as_string_view().value(row)),
         }
     }

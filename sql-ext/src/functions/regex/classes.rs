@@ -2,7 +2,6 @@
 
 use sandbar_common::{Result, bail};
 
-use super::escapes::WORD;
 use super::syntax::{Translator, invalid};
 
 /// Complements are spelled out, because Joni ignores case after it negates and Rust before.
@@ -30,7 +29,7 @@ fn posix_class(name: &str) -> Option<&'static str> {
         "punct" => r"\p{P}",
         "space" => r"\p{White_Space}",
         "upper" => r"\p{Uppercase}",
-        "word" => WORD,
+        "word" => r"\p{Alphabetic}\p{M}\p{Nd}\p{Pc}",
         "xdigit" => "0-9A-Fa-f",
         _ => return None,
     })

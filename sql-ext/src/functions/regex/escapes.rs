@@ -5,7 +5,7 @@ use sandbar_common::Result;
 use super::syntax::{Texts, Translator, invalid};
 
 /// What `\b` takes for a letter. `\w` itself is ASCII.
-pub(super) const WORD: &str = r"[\w²³¹¼½¾--\x{200C}\x{200D}]";
+const WORD: &str = r"[\w²³¹¼½¾--\x{200C}\x{200D}]";
 
 impl Translator<'_> {
     /// A final line feed ends the last line, and starts no new one.

@@ -87,7 +87,8 @@ impl Pattern {
 fn unsupported(source: &str) -> Error {
     error!(
         NotSupported,
-        "The regular expression is too large or too complex: {source}"
+        "The regular expression is too large, repeats a look-around, or looks behind by no fixed \
+         length: {source}"
     )
 }
 

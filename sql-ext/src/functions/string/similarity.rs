@@ -112,16 +112,14 @@ fn algorithm(language: &str) -> Result<Algorithm> {
         "es" => Algorithm::Spanish,
         "fi" => Algorithm::Finnish,
         "fr" => Algorithm::French,
-        "hu" => Algorithm::Hungarian,
         "it" => Algorithm::Italian,
         "nl" => Algorithm::Dutch,
         "no" => Algorithm::Norwegian,
-        "pt" => Algorithm::Portuguese,
         "ro" => Algorithm::Romanian,
         "ru" => Algorithm::Russian,
         "sv" => Algorithm::Swedish,
-        "tr" => Algorithm::Turkish,
-        "ca" | "de" | "eu" | "hy" | "ir" | "lt" => bail!(
+        // Our stemmers lack these, or follow other editions of their rules than Trino's.
+        "ca" | "de" | "eu" | "hu" | "hy" | "ir" | "lt" | "pt" | "tr" => bail!(
             NotSupported,
             "word_stem does not support the language '{language}'"
         ),
