@@ -9,7 +9,7 @@ use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::Token;
 
-use crate::parser::{casts, normalize, sql_json};
+use crate::parser::{casts, sql_json, string_calls};
 
 #[derive(Debug, Default)]
 pub(crate) struct SandbarDialect {
@@ -53,7 +53,7 @@ impl Dialect for SandbarDialect {
         let special_calls = [
             casts::parse_cast,
             sql_json::parse_call,
-            normalize::parse_call,
+            string_calls::parse_call,
         ];
         if let Some(call) = special_calls.iter().find_map(|parse| parse(parser)) {
             return Some(call);

@@ -4,9 +4,9 @@ pub(crate) mod casts;
 mod commands;
 mod cursor;
 pub(crate) mod limits;
-pub(crate) mod normalize;
 mod session_commands;
 pub(crate) mod sql_json;
+pub(crate) mod string_calls;
 #[cfg(test)]
 mod tests;
 mod tokens;
