@@ -1,11 +1,15 @@
 //! How a plan runs fast: optimizer rules, operators and tuning. Knows nothing of Delta.
 
+mod extract_join_keys;
 mod yield_after_fan_out;
 
 use std::sync::Arc;
 
 use datafusion::execution::SessionStateBuilder;
+use datafusion::optimizer::OptimizerRule;
+use datafusion::optimizer::extract_equijoin_predicate::ExtractEquijoinPredicate;
 
+use extract_join_keys::ExtractJoinKeys;
 use yield_after_fan_out::YieldAfterFanOut;
 
 /// Adds our rules and tuning to a session that already has its configuration.
@@ -19,6 +23,14 @@ pub fn configure(mut builder: SessionStateBuilder) -> SessionStateBuilder {
     // This filter keeps only the rows that could change some of the aggregates, so it gives wrong
     // answers for `min(a), max(a + b)`, and where a column has so far been all NULL.
     options.optimizer.enable_aggregate_dynamic_filter_pushdown = false;
-    // Last, so that no other rule has to look through the nodes that it adds.
-    builder.with_physical_optimizer_rule(Arc::new(YieldAfterFanOut))
+
+    for rule in &mut builder.optimizer().get_or_insert_default().rules {
+        if rule.name() == ExtractEquijoinPredicate.name() {
+            *rule = Arc::new(ExtractJoinKeys::EqualOnly);
+        }
+    }
+    builder
+        .with_optimizer_rule(Arc::new(ExtractJoinKeys::NullSafeToo))
+        // Last, so that no other rule has to look through the nodes that it adds.
+        .with_physical_optimizer_rule(Arc::new(YieldAfterFanOut))
 }
