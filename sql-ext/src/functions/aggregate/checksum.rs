@@ -14,9 +14,10 @@ use super::{Fold, fold, native};
 use crate::functions::Registry;
 use crate::functions::nested::{Lists, is_null};
 use crate::semantics::compare::canonical;
-use crate::types::Type;
+use crate::types::{Type, Zone};
 
 const PRIME: u64 = 0x9E37_79B1_85EB_CA87;
+const SECOND_PRIME: u64 = 0xC2B2_AE3D_27D4_EB4F;
 
 pub(super) fn define(registry: &mut Registry) {
     registry
@@ -50,6 +51,18 @@ fn combine(hash: u64, next: u64) -> u64 {
 
 /// The 64-bit hash of each value, and 0 for NULL.
 pub fn hashes(values: &ArrayRef, ty: &Type) -> Result<Vec<u64>> {
+    hashes_in::<false>(values, ty)
+}
+
+/// Inside a row, Trino gives what fits 64 bits only one round of the hash.
+fn hashes_in<const ROW: bool>(values: &ArrayRef, ty: &Type) -> Result<Vec<u64>> {
+    let of_short = |value: i64| match ROW && *ty != Type::Boolean {
+        true => (value as u64)
+            .wrapping_mul(SECOND_PRIME)
+            .rotate_left(31)
+            .wrapping_mul(PRIME),
+        false => of_long(value),
+    };
     let rows = 0..values.len();
     let longs =
         |hash: &dyn Fn(i64) -> u64| native::<i64>(values).iter().map(|it| hash(*it)).collect();
@@ -61,28 +74,28 @@ pub fn hashes(values: &ArrayRef, ty: &Type) -> Result<Vec<u64>> {
         Type::Unknown => vec![0; values.len()],
         Type::Boolean | Type::TinyInt | Type::SmallInt | Type::Integer | Type::BigInt => {
             let values = native::<i64>(&cast(values, &DataType::Int64)?);
-            values.iter().map(|it| of_long(*it)).collect()
+            values.iter().map(|it| of_short(*it)).collect()
         }
         Type::Real | Type::Date | Type::IntervalYearMonth => {
             let values = native::<i32>(&canonical(values)?);
-            values.iter().map(|it| of_long((*it).into())).collect()
+            values.iter().map(|it| of_short((*it).into())).collect()
         }
         Type::Double | Type::Timestamp(_) | Type::IntervalDaySecond => {
             let values = native::<i64>(&canonical(values)?);
-            values.iter().map(|it| of_long(*it)).collect()
+            values.iter().map(|it| of_short(*it)).collect()
         }
-        Type::Time(_) => longs(&|micros| of_long(micros.wrapping_mul(1_000_000))),
+        Type::Time(_) => longs(&|micros| of_short(micros.wrapping_mul(1_000_000))),
         Type::TimestampTz(precision, None) => {
-            let instants = Type::TimestampTz(*precision, Some(crate::types::Zone::UTC));
-            hashes(values.as_struct().column(0), &instants)?
+            let instants = Type::TimestampTz(*precision, Some(Zone::UTC));
+            hashes_in::<ROW>(values.as_struct().column(0), &instants)?
         }
-        Type::TimestampTz(..=3, _) => longs(&|micros| of_long(micros.div_euclid(1000))),
+        Type::TimestampTz(..=3, _) => longs(&|micros| of_short(micros.div_euclid(1000))),
         Type::TimestampTz(..) => longs(&|micros| {
             of_long(micros.div_euclid(1000)) ^ of_long(micros.rem_euclid(1000) * 1_000_000)
         }),
         Type::Decimal(precision, _) => {
             let hash = |it: &i128| match precision {
-                ..=18 => of_long(*it as i64),
+                ..=18 => of_short(*it as i64),
                 _ => of_halves(*it),
             };
             native::<i128>(values).iter().map(hash).collect()
@@ -100,14 +113,14 @@ pub fn hashes(values: &ArrayRef, ty: &Type) -> Result<Vec<u64>> {
         }
         Type::Array(element) => {
             let arrays = Lists::new(values)?;
-            let elements = hashes(&arrays.values, element)?;
+            let elements = hashes_in::<ROW>(&arrays.values, element)?;
             rows.map(|row| elements[arrays.range(row)].iter().copied().fold(0, combine))
                 .collect()
         }
         Type::Map(key, value) => {
             let maps = Lists::new(values)?;
-            let keys = hashes(maps.entry_keys(), key)?;
-            let values = hashes(maps.entry_values(), value)?;
+            let keys = hashes_in::<ROW>(maps.entry_keys(), key)?;
+            let values = hashes_in::<ROW>(maps.entry_values(), value)?;
             let entry = |at: usize| keys[at] ^ values[at];
             rows.map(|row| maps.range(row).map(entry).fold(0, u64::wrapping_add))
                 .collect()
@@ -115,7 +128,10 @@ pub fn hashes(values: &ArrayRef, ty: &Type) -> Result<Vec<u64>> {
         Type::Row(fields) => {
             let mut combined = vec![1; values.len()];
             for (column, field) in values.as_struct().columns().iter().zip(fields) {
-                for (hash, next) in combined.iter_mut().zip(hashes(column, &field.ty)?) {
+                for (hash, next) in combined
+                    .iter_mut()
+                    .zip(hashes_in::<true>(column, &field.ty)?)
+                {
                     *hash = combine(*hash, next);
                 }
             }

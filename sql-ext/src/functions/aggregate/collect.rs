@@ -2,6 +2,7 @@
 //!
 //! Rows are sorted here, at the end, so that each aggregate of a query may have its own order.
 
+use std::cell::Cell;
 use std::cmp::Ordering;
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -22,6 +23,7 @@ use crate::types::Type;
 
 /// Fewer rows than this are not worth reducing.
 const MIN_ROWS_TO_REDUCE: usize = 1 << 15;
+const ROWS_PER_GROUP_TO_REDUCE: usize = 8;
 
 /// One use of a collector in a query.
 #[derive(Debug)]
@@ -172,20 +174,29 @@ impl Buffer {
         if rows.groups.is_empty() {
             return Ok(());
         }
+        let text_bytes = Cell::new(0);
         for column in &mut rows.columns {
             // A view would keep all the text of its batch alive.
             *column = map_leaves(column, &|leaf| match leaf.as_string_view_opt() {
-                Some(text) if !text.data_buffers().is_empty() => Arc::new(text.gc()),
+                Some(text) if !text.data_buffers().is_empty() => {
+                    text_bytes.update(|bytes| bytes + text.total_buffer_bytes_used());
+                    Arc::new(text.gc())
+                }
                 _ => leaf.clone(),
             })?;
             self.bytes += column.to_data().get_slice_memory_size()?;
         }
+        self.bytes += text_bytes.get();
         self.rows += rows.groups.len();
         self.batches.push_back(rows);
         Ok(())
     }
 
-    fn add(&mut self, rows: Collected) -> Result<()> {
+    fn add(&mut self, mut rows: Collected) -> Result<()> {
+        // With few groups, most rows need not even be copied.
+        if rows.groups.len() >= ROWS_PER_GROUP_TO_REDUCE * rows.group_count && !self.is_sliding {
+            rows = self.collection.reduce(rows)?;
+        }
         self.push(rows)?;
         if self.rows >= self.reduce_at && !self.is_sliding {
             self.reduce()?;

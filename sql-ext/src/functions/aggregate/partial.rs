@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{
     Array, ArrayRef, AsArray, FixedSizeListArray, Float64Array, PrimitiveArray,
+    downcast_primitive_array,
 };
 use datafusion::arrow::buffer::{NullBuffer, ScalarBuffer};
 use datafusion::arrow::datatypes::{
@@ -25,8 +26,10 @@ pub trait Partial: Clone + Debug + Send + Sync + 'static {
 
 /// The values of a primitive array, whichever type they are tagged with.
 pub fn native<T: ArrowNativeType>(array: &ArrayRef) -> ScalarBuffer<T> {
-    let data = array.to_data();
-    ScalarBuffer::new(data.buffers()[0].clone(), data.offset(), data.len())
+    downcast_primitive_array!(
+        array => array.values().inner().clone().into(),
+        _ => ScalarBuffer::default(),
+    )
 }
 
 macro_rules! primitive_states {

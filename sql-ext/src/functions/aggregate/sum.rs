@@ -229,6 +229,9 @@ impl<T: Addend> Fold for Sum<T> {
 }
 
 fn tagged(values: ArrayRef, data_type: DataType) -> Result<ArrayRef> {
+    if values.data_type() == &data_type {
+        return Ok(values);
+    }
     let data = values.to_data().into_builder().data_type(data_type);
     Ok(make_array(data.build()?))
 }

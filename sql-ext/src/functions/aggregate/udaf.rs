@@ -10,11 +10,12 @@ use std::sync::Arc;
 use datafusion::arrow::array::{Array, ArrayRef};
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::common;
+use datafusion::logical_expr::expr::AggregateFunction;
 use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
 use datafusion::logical_expr::utils::{AggregateOrderSensitivity, format_state_name};
 use datafusion::logical_expr::{
     Accumulator, AggregateUDF, AggregateUDFImpl, Expr, GroupsAccumulator, ReversedUDAF, Signature,
-    Volatility,
+    Volatility, lit,
 };
 use sandbar_common::Result;
 
@@ -37,7 +38,7 @@ pub fn fold<F: Fold>(
         folded: Some(folded.clone()),
         ..Aggregate::new(name, folded, returns)
     };
-    site.aggregate(Arc::new(AggregateUDF::from(aggregate)), arguments)
+    aggregate.call(site, arguments)
 }
 
 /// The call of a collector that gives `returns`.
@@ -49,7 +50,7 @@ pub fn collect(
     returns: &Type,
 ) -> Result<Expr> {
     let aggregate = Aggregate::new(name, Arc::new(collector), returns);
-    site.aggregate(Arc::new(AggregateUDF::from(aggregate)), arguments)
+    aggregate.call(site, arguments)
 }
 
 /// A fold without its type.
@@ -111,6 +112,18 @@ impl Aggregate {
             collector,
             folded: None,
         }
+    }
+
+    fn call(self, site: &Site, arguments: Vec<Expr>) -> Result<Expr> {
+        let mut call = site.aggregate(Arc::new(AggregateUDF::from(self)), arguments)?;
+        // DataFusion's rewrite of DISTINCT fails on `f(DISTINCT x, x)`, and a filter keeps it away.
+        if let Expr::AggregateFunction(AggregateFunction { params, .. }) = &mut call
+            && params.distinct
+            && params.args.len() > 1
+        {
+            params.filter.get_or_insert_with(|| Box::new(lit(true)));
+        }
+        Ok(call)
     }
 
     fn folded(&self, is_distinct: bool) -> Option<&dyn Accumulators> {

@@ -24,8 +24,8 @@ pub(super) fn define(registry: &mut Registry) {
             "approx_distinct",
             "About how many values are distinct, with a standard error of 2.3% or as given.",
         )
-        .aggregate("(K) -> bigint", |site| approx_distinct(site, DEFAULT_ERROR))
-        .aggregate("(K, double) -> bigint", |site| match site.constant(1) {
+        .aggregate("(T) -> bigint", |site| approx_distinct(site, DEFAULT_ERROR))
+        .aggregate("(T, double) -> bigint", |site| match site.constant(1) {
             Some(ScalarValue::Float64(Some(error))) => approx_distinct(site, *error),
             _ => bail!(
                 NotSupported,

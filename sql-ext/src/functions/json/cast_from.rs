@@ -85,6 +85,14 @@ fn convert(texts: &[Option<&str>], to: &Type, session: &Session) -> Result<Array
             )
         }
         Type::Row(fields) => rows(texts, to, fields, session),
+        Type::Varchar(Some(length)) => {
+            let strings = convert(texts, &Type::VARCHAR, session)?;
+            let mut all = strings.as_string_view().iter().flatten();
+            match all.find(|string| string.chars().count() > *length as usize) {
+                Some(long) => bail!(InvalidCastArgument, "'{}' is too long", excerpt(long)),
+                None => Ok(strings.clone()),
+            }
+        }
         _ => {
             let mut scalars = Scalars::new(to);
             for text in texts {

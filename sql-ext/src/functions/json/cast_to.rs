@@ -154,7 +154,7 @@ fn map_writer(maps: Lists, key: &Type, value: &Type) -> Result<Writer> {
     Ok(Box::new(move |out, at| {
         let key = |entry: usize| Text::plain(&spelled[ends[entry]..ends[entry + 1]]);
         let mut entries: Vec<_> = maps.range(at).collect();
-        entries.sort_by(|left, right| key(*left).utf16().cmp(key(*right).utf16()));
+        entries.sort_by(|left, right| key(*left).compare(key(*right)));
         out.push('{');
         for entry in entries {
             write_key(out, key(entry));

@@ -2,6 +2,7 @@
 //! to read, and a number keeps its spelling; `serde_json` offers neither.
 
 use std::borrow::Cow;
+use std::cmp::Ordering;
 
 const MAX_DEPTH: usize = 1000;
 
@@ -48,6 +49,14 @@ impl<'a> Text<'a> {
             None => char::decode_utf16(self.utf16())
                 .map(|it| it.unwrap_or('?'))
                 .collect(),
+        }
+    }
+
+    /// Java's order, by UTF-16 units. Against ASCII that is the order of the bytes.
+    pub fn compare(self, other: Self) -> Ordering {
+        match (self.as_plain(), other.as_plain()) {
+            (Some(left), Some(right)) if left.is_ascii() => left.cmp(right),
+            _ => self.utf16().cmp(other.utf16()),
         }
     }
 

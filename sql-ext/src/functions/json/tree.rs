@@ -81,9 +81,9 @@ impl<'a> Json<'a> {
 
     /// Each member comes with its place in the text.
     fn object(mut members: Vec<(usize, Text<'a>, Self)>, order: Members) -> Self {
-        members.sort_by(|left, right| left.1.utf16().cmp(right.1.utf16()));
+        members.sort_by(|left, right| left.1.compare(right.1));
         members.dedup_by(|later, first| {
-            let is_repeat = later.1.utf16().eq(first.1.utf16());
+            let is_repeat = later.1.compare(first.1).is_eq();
             if is_repeat {
                 std::mem::swap(&mut later.2, &mut first.2);
             }

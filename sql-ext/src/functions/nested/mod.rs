@@ -8,7 +8,7 @@ mod lists;
 use std::ops::Range;
 
 use datafusion::arrow::array::{Array, ArrayRef, UInt32Array};
-use datafusion::arrow::buffer::NullBuffer;
+use datafusion::arrow::buffer::{BooleanBuffer, NullBuffer};
 use datafusion::arrow::compute::{concat, take};
 use datafusion::arrow::util::display::array_value_to_string;
 use sandbar_common::{Result, bail};
@@ -26,12 +26,12 @@ pub(super) const NO_VALUE: u32 = u32::MAX;
 
 /// The values at some positions.
 pub(super) fn pick(values: &ArrayRef, positions: &[u32]) -> Result<ArrayRef> {
-    let positions = if positions.contains(&NO_VALUE) {
-        let present = positions.iter().map(|at| (*at != NO_VALUE).then_some(*at));
-        present.collect()
-    } else {
-        UInt32Array::from(positions.to_vec())
-    };
+    let present = BooleanBuffer::collect_bool(positions.len(), |at| positions[at] != NO_VALUE);
+    let nulls = Some(NullBuffer::new(present)).filter(|nulls| nulls.null_count() > 0);
+    let positions = positions
+        .iter()
+        .map(|at| if *at == NO_VALUE { 0 } else { *at });
+    let positions = UInt32Array::new(positions.collect(), nulls);
     Ok(take(values, &positions, None)?)
 }
 

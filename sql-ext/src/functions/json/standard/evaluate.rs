@@ -4,13 +4,16 @@
 use std::cell::Cell;
 use std::cmp::Ordering;
 
-use sandbar_common::{Error, ErrorCode, Result, error};
+use sandbar_common::{Error, ErrorCode, Result, bail, error};
 
 use super::path::{Method, Node, Path, Predicate, Step};
 use crate::functions::json::reader::Text;
 use crate::functions::json::tree::{Json, Number};
 
 type Items<'a> = Vec<Json<'a>>;
+
+/// Steps such as `[0, 0]` multiply the items, so a short path could otherwise fill memory.
+const MAX_ITEMS: usize = 5_000_000;
 
 pub(super) fn evaluate<'a>(
     path: &'a Path,
@@ -71,6 +74,13 @@ fn single_number(items: &[Json]) -> Result<Number> {
     }
 }
 
+fn check_count(items: &Items) -> Result<()> {
+    if items.len() > MAX_ITEMS {
+        bail!(NotSupported, "A JSON path may find up to {MAX_ITEMS} items");
+    }
+    Ok(())
+}
+
 fn integer<'a>(value: i64) -> Json<'a> {
     Json::Number(Number::narrowest(value))
 }
@@ -108,7 +118,7 @@ impl<'a> Scope<'_, 'a> {
                 return steps.iter().try_fold(self.items(start)?, |items, step| {
                     let items = match step {
                         Step::Descendant(_) | Step::Elements(_) | Step::Size | Step::Type => items,
-                        _ => self.unwrapped(items),
+                        _ => self.unwrapped(items)?,
                     };
                     let mut out = Vec::new();
                     items
@@ -121,18 +131,19 @@ impl<'a> Scope<'_, 'a> {
     }
 
     fn operands(self, node: &'a Node) -> Result<Items<'a>> {
-        Ok(self.unwrapped(self.items(node)?))
+        self.unwrapped(self.items(node)?)
     }
 
-    fn unwrapped(self, items: Items<'a>) -> Items<'a> {
+    fn unwrapped(self, items: Items<'a>) -> Result<Items<'a>> {
         let mut unwrapped = Vec::with_capacity(items.len());
         for item in items {
             match item {
                 Json::Array(elements) if self.is_lax => unwrapped.extend_from_slice(&elements),
                 other => unwrapped.push(other),
             }
+            check_count(&unwrapped)?;
         }
-        unwrapped
+        Ok(unwrapped)
     }
 
     fn unless_lax(self, error: impl FnOnce() -> Error) -> Result<()> {
@@ -197,7 +208,7 @@ impl<'a> Scope<'_, 'a> {
             }
             (Step::Type, _) => out.push(Json::String(Text::plain(type_name(item)))),
         }
-        Ok(())
+        check_count(out)
     }
 
     fn elements(
@@ -226,6 +237,7 @@ impl<'a> Scope<'_, 'a> {
                 })?;
             }
             out.extend((from.max(0)..=to.min(last)).map(|at| elements[at as usize].clone()));
+            check_count(out)?;
         }
         Ok(())
     }
