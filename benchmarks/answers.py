@@ -26,6 +26,7 @@ class Answer:
     kinds: list[str]
     """Of each column: `text`, `exact` for integers and decimals, or `double`."""
     order_by: list[int]
+    roundings: int = 1
 
     def difference(self, rows: list[TextRow]) -> str | None:
         """How `rows` differ from this answer, if they do."""
@@ -39,8 +40,9 @@ class Answer:
                 expected = sorted(ties, key=self._sort_key)
                 actual = sorted(itertools.islice(remaining, len(expected)), key=self._sort_key)
                 for want, got in zip(expected, actual, strict=True):
-                    if not all(map(_same_value, self.kinds, want, got)):
-                        return f"expected {want}, got {got}"
+                    same = list(map(self._same_value, self.kinds, want, got))
+                    if not all(same):
+                        return f"in column {same.index(False) + 1}, expected {want}, got {got}"
         except InvalidOperation:
             return "expected a number, got something else"
         return None
@@ -56,19 +58,18 @@ class Answer:
             for kind, value in cells
         ]
 
-
-def _same_value(kind: str, expected: str | None, actual: str | None) -> bool:
-    if kind == "text" or expected is None or actual is None:
-        return expected == actual
-    want, got = Decimal(expected), Decimal(actual)
-    if kind == "exact":
-        return want == got
-    # DuckDB averages and divides decimals as doubles. Trino rounds them to a decimal scale.
-    last_digit = got.as_tuple().exponent
-    if not isinstance(last_digit, int):
-        return str(want) == str(got)
-    rounding = Decimal("0.5").scaleb(min(last_digit, COARSEST_ROUNDING))
-    return abs(want - got) <= rounding + abs(want) * DOUBLE_TOLERANCE
+    def _same_value(self, kind: str, expected: str | None, actual: str | None) -> bool:
+        if kind == "text" or expected is None or actual is None:
+            return expected == actual
+        want, got = Decimal(expected), Decimal(actual)
+        if kind == "exact":
+            return want == got
+        # DuckDB averages and divides decimals as doubles. Trino rounds them to a decimal scale.
+        last_digit = got.as_tuple().exponent
+        if not isinstance(last_digit, int):
+            return str(want) == str(got)
+        rounding = Decimal("0.5").scaleb(min(last_digit, COARSEST_ROUNDING))
+        return abs(want - got) <= rounding * self.roundings + abs(want) * DOUBLE_TOLERANCE
 
 
 def right_answers(workload: Workload) -> dict[str, Answer]:
@@ -81,14 +82,16 @@ def right_answers(workload: Workload) -> dict[str, Answer]:
             for table in workload.tables:
                 duckdb.open_table(table, str(workload.folder / table))
             for query in missing:
-                _save(_answer(query, duckdb.execute(query.sql)), paths[query])
+                _save(_answer(query, duckdb.execute(query.text(for_duckdb=True))), paths[query])
     return {query.name: Answer(**json.loads(path.read_text())) for query, path in paths.items()}
 
 
 def _answer(query: Query, table: pa.Table) -> Answer:
     kinds = [_kind(field.type) for field in table.schema]
-    order_by = [table.column_names.index(name) for name in query.order_by]
-    return Answer(as_text(arrow_rows(table)), kinds, order_by)
+    places = {str(place + 1): place for place in range(table.num_columns)}
+    places |= {name.lower(): table.column_names.index(name) for name in table.column_names}
+    order_by = [places[key] for key in itertools.takewhile(places.__contains__, query.order_by)]
+    return Answer(as_text(arrow_rows(table)), kinds, order_by, query.roundings)
 
 
 def _kind(data_type: pa.DataType) -> str:

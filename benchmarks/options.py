@@ -13,6 +13,8 @@ SUITES = {
     "tpch": "the 22 TPC-H queries on local Delta tables",
     "tpch-deletion-vectors": "the same, plain and with a deletion vector on every file",
     "tpch-s3": "the same, on local disk and on MinIO",
+    "tpcds": "the 99 TPC-DS queries on local Delta tables",
+    "functions": "30 everyday functions on 10 million rows",
     "big-log": "small queries on a table of 100,000 files in 1,000 commits",
 }
 
@@ -43,7 +45,7 @@ def parse_options() -> Options:
     work = os.environ.get("SANDBAR_BENCH_DIR") or Path.home() / ".cache/sandbar-bench"
     add = parser.add_argument
     add("suite", nargs="?", choices=SUITES, default="tpch", metavar="SUITE", help="default: tpch")
-    add("--scale", type=float, default=1, help="TPC-H scale factor (default: 1)")
+    add("--scale", type=float, default=1, help="the data's scale factor (default: 1)")
     add("--binary", type=_path, help="the sandbar binary (default: build it for release)")
     add("--engines", type=_engines, default=[], metavar="A,B", help="instead of the suite's own")
     add("--also", type=_engines, default=[], metavar="A,B", help="engines to run as well")

@@ -16,7 +16,6 @@ from typing import Any
 from benchmarks.engines import Connection, Job
 from benchmarks.events import Event, Failed, Opened, Ran, as_text
 from benchmarks.machine import peak_memory_bytes
-from benchmarks.workload import Query
 
 
 def run_job(job: Job) -> Iterator[Event]:
@@ -30,18 +29,18 @@ def run_job(job: Job) -> Iterator[Event]:
         # Whole passes, so that a repeat is fast only if the whole workload stays cached.
         for _ in range(1 + job.repeats):
             for query in job.workload.queries:
-                yield run_query(connection, query)
+                yield run_query(connection, query.name, query.text(job.engine.is_duckdb))
 
 
-def run_query(connection: Connection[Any], query: Query) -> Ran | Failed:
+def run_query(connection: Connection[Any], name: str, sql: str) -> Ran | Failed:
     start = time.perf_counter()
     try:
-        result = connection.execute(query.sql)
+        result = connection.execute(sql)
     except Exception as error:  # Each client has its own kinds; any is this query's outcome.
-        return Failed(query.name, f"{type(error).__name__}: {error}")
+        return Failed(name, f"{type(error).__name__}: {error}")
     seconds = time.perf_counter() - start
     peak = peak_memory_bytes(connection.server_pid or os.getpid())
-    return Ran(query.name, seconds, as_text(connection.rows(result)), peak)
+    return Ran(name, seconds, as_text(connection.rows(result)), peak)
 
 
 def main() -> None:

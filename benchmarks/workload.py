@@ -28,7 +28,15 @@ class Query:
     name: str
     sql: str
     order_by: tuple[str, ...] = ()
-    """The output columns that the rows are sorted by. Rows that tie may come in any order."""
+    """The sort keys. Order is checked as far as they are names or numbers of output columns, and
+    rows that tie on those may come in any order."""
+    duckdb_sql: str | None = None
+    """The same question for DuckDB, where its functions or rules are not Trino's."""
+    roundings: int = 1
+    """How many times a rounded quotient counts in a result that DuckDB gives as a double."""
+
+    def text(self, for_duckdb: bool) -> str:
+        return (for_duckdb and self.duckdb_sql) or self.sql
 
 
 @dataclass(frozen=True)

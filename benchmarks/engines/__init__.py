@@ -28,6 +28,10 @@ class Engine:
     def is_sandbar(self) -> bool:
         return self.connect.startswith("sandbar.")
 
+    @property
+    def is_duckdb(self) -> bool:
+        return self.connect.startswith("duckdb.")
+
     def install(self, workspace: Workspace) -> tuple[Path, Path | None]:
         """The engine's Python, and the prefix of its conda packages if it has any."""
         prefix = workspace.conda(self.name, *self.conda_packages) if self.conda_packages else None

@@ -23,20 +23,20 @@ def on_delta(job: Job) -> Iterator[Connection[Any]]:
 
 @contextmanager
 def on_parquet(job: Job) -> Iterator[Connection[Any]]:
-    with _open_database(job.scratch) as database:
+    with open_database(job.scratch) as database:
         yield _parquet_connection(database, "VIEW")
 
 
 @contextmanager
 def in_memory(job: Job) -> Iterator[Connection[Any]]:
-    with _open_database(job.scratch) as database:
+    with open_database(job.scratch) as database:
         yield _parquet_connection(database, "TABLE")
 
 
 @contextmanager
 def delta_connection(scratch: Path, s3: S3Access | None = None) -> Iterator[Connection[Any]]:
-    with _open_database(scratch) as database:
-        _load_extension(database, "delta")
+    with open_database(scratch) as database:
+        load_extension(database, "delta")
         if s3:
             _use_s3(database, s3)
 
@@ -64,19 +64,24 @@ def _connection(
     )
 
 
-def _open_database(scratch: Path) -> duckdb.DuckDBPyConnection:
-    spill = str(scratch / "duckdb-spill")
-    return duckdb.connect(config={"autoinstall_known_extensions": False, "temp_directory": spill})
+def open_database(scratch: Path) -> duckdb.DuckDBPyConnection:
+    return duckdb.connect(
+        config={
+            "autoinstall_known_extensions": False,
+            "temp_directory": str(scratch / "duckdb-spill"),
+            "integer_division": True,  # As in Trino.
+        }
+    )
 
 
-def _load_extension(database: duckdb.DuckDBPyConnection, name: str) -> None:
+def load_extension(database: duckdb.DuckDBPyConnection, name: str) -> None:
     """From its PyPI package, so that a run downloads nothing."""
     folder = resources.files(f"duckdb_extension_{name}") / "extensions" / f"v{duckdb.__version__}"
     database.execute(f"LOAD {quote_text(folder / f'{name}.duckdb_extension')}")
 
 
 def _use_s3(database: duckdb.DuckDBPyConnection, s3: S3Access) -> None:
-    _load_extension(database, "httpfs")
+    load_extension(database, "httpfs")
     database.execute(
         "CREATE SECRET (TYPE s3, URL_STYLE 'path', USE_SSL false, "
         f"ENDPOINT {quote_text(urlsplit(s3.endpoint).netloc)}, REGION {quote_text(s3.region)}, "
