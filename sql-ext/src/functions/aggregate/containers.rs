@@ -8,7 +8,7 @@ use sandbar_common::{Result, bail};
 
 use super::{Collected, Collector, collect, native};
 use crate::functions::Registry;
-use crate::functions::nested::{KeyMap, Keys, Lists, Picked, entries};
+use crate::functions::nested::{KeyMap, Keys, Lists, Picked, entries, pick};
 use crate::types::Type;
 
 pub(super) fn define(registry: &mut Registry) {
@@ -45,7 +45,13 @@ pub(super) fn define(registry: &mut Registry) {
             "The entries of all maps. A key keeps its first value.",
         )
         .aggregate("(map(K,V)) -> map(K,V)", |site| {
-            collect(site, "map_union", MapUnion, site.exprs(), &site.returns)
+            collect(
+                site,
+                "map_union",
+                MapUnion(site.returns.clone()),
+                site.exprs(),
+                &site.returns,
+            )
         });
     registry
         .function("histogram", "A map of the values, each with its count.")
@@ -142,7 +148,7 @@ impl Collector for MultimapAgg {
 }
 
 #[derive(Debug)]
-struct MapUnion;
+struct MapUnion(Type);
 
 impl MapUnion {
     /// A row for each entry that is the first with its key.
@@ -164,6 +170,20 @@ impl MapUnion {
 impl Collector for MapUnion {
     fn required(&self) -> &'static [usize] {
         &[0]
+    }
+
+    /// One map for each group that has entries.
+    fn reduce(&self, rows: Collected) -> Result<Collected> {
+        let entries = Self::first_entries(&rows)?;
+        let mut groups = entries.groups.clone();
+        groups.sort_unstable();
+        groups.dedup();
+        let maps = pick(&MapAgg.finish(entries, &self.0)?, &groups)?;
+        Ok(Collected {
+            groups,
+            group_count: rows.group_count,
+            columns: vec![maps],
+        })
     }
 
     fn finish(&self, rows: Collected, returns: &Type) -> Result<ArrayRef> {

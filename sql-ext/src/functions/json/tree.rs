@@ -11,8 +11,8 @@ pub(super) enum Json<'a> {
     Null,
     Boolean(bool),
     Number(Number),
-    /// The digits of an integer that is too large for a `bigint`.
-    Huge(&'a str),
+    /// Text that has no SQL value, such as an integer too large for a `bigint`.
+    Opaque(&'a str),
     String(Text<'a>),
     Array(Rc<[Json<'a>]>),
     Object(Rc<[(Text<'a>, Json<'a>)]>),
@@ -56,7 +56,7 @@ impl<'a> Json<'a> {
             Token::Boolean(value) => Self::Boolean(value),
             Token::Integer(digits) => {
                 let number = digits.parse().map(Number::narrowest);
-                number.map_or(Self::Huge(digits), Self::Number)
+                number.map_or(Self::Opaque(digits), Self::Number)
             }
             Token::Float(number) => {
                 Self::Number(Number::Double(number.parse().or(Err(Malformed))?))
@@ -77,6 +77,14 @@ impl<'a> Json<'a> {
                 Self::object(members, order)
             }
         })
+    }
+
+    /// The input of a SQL/JSON function. Blank text is no error, and is written as `null`.
+    pub fn from_input(text: &'a str) -> Read<Self> {
+        match Reader::new(text).end() {
+            Ok(()) => Ok(Self::Opaque("null")),
+            Err(_) => Self::read(&mut Reader::new(text), Members::AsWritten),
+        }
     }
 
     /// Each member comes with its place in the text.
@@ -105,7 +113,7 @@ impl<'a> Json<'a> {
             Self::Null => out.push_str("null"),
             Self::Boolean(value) => out.push_str(if *value { "true" } else { "false" }),
             Self::Number(number) => number.write(out),
-            Self::Huge(digits) => out.push_str(digits),
+            Self::Opaque(text) => out.push_str(text),
             Self::String(text) => write_string(out, *text),
             Self::Array(elements) => {
                 out.push('[');

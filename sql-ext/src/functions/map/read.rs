@@ -1,13 +1,14 @@
 //! Reading maps.
 
-use datafusion::arrow::array::{Array, ArrayRef};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray};
+use datafusion::arrow::datatypes::Float64Type;
 use sandbar_common::{Result, bail};
 
 use crate::functions::array::cardinality;
 use crate::functions::nested::{
     KeyMap, Keys, Lists, NO_VALUE, Picked, entries, is_null, pick, shown,
 };
-use crate::functions::{Call, Registry};
+use crate::functions::{Call, Registry, Row};
 use crate::semantics::compare::equal;
 
 pub(super) fn define(registry: &mut Registry) {
@@ -46,6 +47,15 @@ pub(super) fn define(registry: &mut Registry) {
             })
         })
         .infallible();
+    registry
+        .function(
+            "cosine_similarity",
+            "The cosine of the angle between two sparse vectors.",
+        )
+        .scalar(
+            "(map(varchar,double), map(varchar,double)) -> double",
+            cosine_similarity,
+        );
 }
 
 fn as_array(call: &Call, part: impl Fn(&Lists) -> Result<ArrayRef>) -> Result<ArrayRef> {
@@ -89,4 +99,30 @@ fn subscript(call: &Call) -> Result<ArrayRef> {
         bail!(InvalidFunctionArgument, "Key not present in map: {key}");
     }
     pick(maps.entry_values(), &found)
+}
+
+/// NULL if any value is.
+fn cosine_similarity(call: &Call) -> Result<ArrayRef> {
+    let (maps, _) = Lists::arguments(call)?;
+    let keys = maps[0].entry_keys().as_string_view();
+    let values = maps[0].entry_values().as_primitive::<Float64Type>();
+    call.map(|(Row(row), _): (Row, Row)| {
+        let (left, right) = (maps[0].range(row), maps[1].range(row));
+        if left
+            .clone()
+            .chain(right.clone())
+            .any(|at| values.is_null(at))
+        {
+            return Ok(None);
+        }
+        let norms = [&left, &right].map(|entries| {
+            let squares = entries.clone().map(|at| values.value(at).powi(2));
+            squares.sum::<f64>().sqrt()
+        });
+        let right: KeyMap<_, _> = right.map(|at| (keys.value(at), values.value(at))).collect();
+        let products = left.filter_map(|at| Some(values.value(at) * right.get(keys.value(at))?));
+        Ok(Some(
+            products.fold(0.0, |sum, product| sum + product) / (norms[0] * norms[1]),
+        ))
+    })
 }

@@ -7,8 +7,8 @@ use sandbar_common::{Result, bail};
 use super::query::is_set;
 use crate::functions::aggregate::native;
 use crate::functions::json::cast_to::{cast_to_json, is_scalar};
-use crate::functions::json::reader::{Reader, Text};
-use crate::functions::json::tree::{Json, Members, Number};
+use crate::functions::json::reader::Text;
+use crate::functions::json::tree::{Json, Number};
 use crate::functions::json::writer::{write_comma, write_key};
 use crate::functions::{Call, Registry, Row};
 use crate::semantics::cast_array;
@@ -102,12 +102,12 @@ impl Passed {
     }
 
     pub fn value(&self, row: usize) -> Result<Json<'_>> {
-        let json = Json::read(&mut Reader::new(self.text(row)), Members::AsWritten)?;
+        let json = Json::from_input(self.text(row))?;
         Ok(match (&self.ty, json) {
             (Type::BigInt, Json::Number(Number::Integer(it))) => {
                 Json::Number(Number::BigInt(it.into()))
             }
-            (Type::Decimal(_, scale), Json::Number(_) | Json::Huge(_)) => {
+            (Type::Decimal(_, scale), Json::Number(_) | Json::Opaque(_)) => {
                 Json::Number(Number::Decimal(native::<i128>(&self.values)[row], *scale))
             }
             (_, json) => json,

@@ -47,7 +47,7 @@ fn type_name(item: &Json) -> &'static str {
     match item {
         Json::Null => "null",
         Json::Boolean(_) => "boolean",
-        Json::Number(_) | Json::Huge(_) => "number",
+        Json::Number(_) | Json::Opaque(_) => "number",
         Json::String(_) => "string",
         Json::Array(_) => "array",
         Json::Object(_) => "object",

@@ -14,7 +14,7 @@ use super::evaluate::evaluate;
 use super::path::Path;
 use crate::functions::json::cast_from::Scalars;
 use crate::functions::json::reader::Reader;
-use crate::functions::json::tree::{Json, Members, Number};
+use crate::functions::json::tree::{Json, Number};
 use crate::functions::nested::{NO_VALUE, chain, pick};
 use crate::functions::{Call, Registry};
 use crate::types::Type;
@@ -83,7 +83,7 @@ fn outcomes(
     });
     let parameters: Vec<&Passed> = parameters.collect::<Result<_>>()?;
     let mut run = |row: usize, text: &str| -> Result<bool> {
-        let input = Json::read(&mut Reader::new(text), Members::AsWritten)?;
+        let input = Json::from_input(text)?;
         let parameters = parameters.iter().map(|it| it.value(row));
         keep(evaluate(
             path,
@@ -170,7 +170,7 @@ fn json_value(call: &Call) -> Result<ArrayRef> {
     let mut outcomes = outcomes(call, ErrorCode::JsonValueResult, |items| {
         match items.as_slice() {
             [] => Ok(false),
-            [Json::Array(_) | Json::Object(_) | Json::Huge(_)] => {
+            [Json::Array(_) | Json::Object(_) | Json::Opaque(_)] => {
                 bail!(
                     JsonValueResult,
                     "The JSON path found an item that is not an SQL value"
