@@ -8,7 +8,7 @@ use crate::types::{Type, Zone};
 
 /// Times are microseconds. A local time counts from midnight of 1970-01-01 on this clock.
 #[derive(Clone, Copy)]
-pub(super) struct Clock {
+pub struct Clock {
     pub zone: Zone,
     fixed_offset: Option<i64>,
 }

@@ -15,6 +15,7 @@ mod unix_time;
 mod zones;
 
 pub(super) use civil::add_months;
+pub(crate) use clock::Clock;
 
 use crate::functions::Registry;
 

@@ -13,7 +13,11 @@ pub(super) struct Digits {
 impl Digits {
     /// Of a finite number that is not negative.
     pub fn of_float(x: impl LowerExp) -> Self {
-        let text = format!("{x:e}");
+        let mut text = format!("{x:e}");
+        // Java takes the closest of at least two digits, which matters for the tiniest numbers.
+        if !text.contains('.') {
+            text = format!("{x:.1e}").replace(".0e", "e");
+        }
         let (mantissa, exponent) = text.split_once('e').unwrap_or((&text, "0"));
         Self {
             digits: mantissa.bytes().filter(u8::is_ascii_digit).collect(),

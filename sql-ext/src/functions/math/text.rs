@@ -5,6 +5,7 @@ use sandbar_common::{Result, error};
 
 use crate::functions::Registry;
 use crate::functions::kernel::require;
+use crate::types::parse::with_ascii_digits;
 
 pub(super) fn define(registry: &mut Registry) {
     registry
@@ -16,12 +17,15 @@ pub(super) fn define(registry: &mut Registry) {
         .function("from_base", "Reads an integer in a base from 2 to 36.")
         .scalar("(varchar, bigint) -> bigint", |call| {
             call.map(|(text, base): (&str, i64)| {
-                i64::from_str_radix(text, radix(base)?).map_err(|_| {
-                    error!(
-                        InvalidFunctionArgument,
-                        "Not a valid base-{base} number: {text}"
-                    )
-                })
+                let in_ascii = with_ascii_digits(text);
+                i64::from_str_radix(in_ascii.as_deref().unwrap_or(text), radix(base)?).map_err(
+                    |_| {
+                        error!(
+                            InvalidFunctionArgument,
+                            "Not a valid base-{base} number: {text}"
+                        )
+                    },
+                )
             })
         });
     registry

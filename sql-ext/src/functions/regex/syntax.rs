@@ -8,6 +8,7 @@ use std::fmt::Write;
 use sandbar_common::{Error, Result, bail, error};
 
 const MAX_DEPTH: usize = 50;
+const MAX_GROUPS: usize = 1000;
 const MAX_REPETITIONS: u32 = 100_000;
 
 /// Pairs of letters that equal one character when case is ignored.
@@ -292,8 +293,7 @@ impl<'a> Translator<'a> {
             is_closed = self.set_flags()? == ':';
             self.emit("(?:");
         } else {
-            self.out.groups.push(None);
-            self.emit("(");
+            self.capture(None)?;
         }
         let can_be_empty = self.alternatives()?;
         if is_closed && !self.eat(")") {
@@ -313,6 +313,16 @@ impl<'a> Translator<'a> {
         );
         if self.out.groups.contains(&name) {
             return Err(invalid("two groups have the same name"));
+        }
+        self.capture(name)
+    }
+
+    fn capture(&mut self, name: Option<String>) -> Result<()> {
+        if self.out.groups.len() == MAX_GROUPS {
+            bail!(
+                NotSupported,
+                "A regular expression can capture at most {MAX_GROUPS} groups"
+            );
         }
         self.out.groups.push(name);
         self.emit("(");
