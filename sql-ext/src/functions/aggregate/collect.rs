@@ -76,7 +76,15 @@ impl Collection {
 
     fn sorted(&self, mut rows: Collected) -> Result<Collected> {
         let keys = rows.columns.split_off(self.argument_count());
-        let keys = keys.iter().map(Keys::new).collect::<Result<Vec<_>>>()?;
+        // In Trino, NULLS FIRST also makes NaN the least number.
+        let keys = keys
+            .iter()
+            .zip(&self.order)
+            .map(|(key, options)| match options.nulls_first {
+                true => Keys::with_nan_first(key),
+                false => Keys::new(key),
+            });
+        let keys = keys.collect::<Result<Vec<_>>>()?;
         let compare = |left: &u32, right: &u32| {
             let mut orders = keys.iter().zip(&self.order).map(|(keys, options)| {
                 let (left, right) = (keys.get(*left as usize), keys.get(*right as usize));

@@ -40,6 +40,11 @@ impl Keys {
         Self::encode(&canonical(values)?)
     }
 
+    /// NaN sorts before all numbers.
+    pub fn with_nan_first(values: &ArrayRef) -> Result<Self> {
+        Self::encode(&map_leaves(values, &|leaf| with_nan(leaf, Nan::Lowest))?)
+    }
+
     fn encode(values: &ArrayRef) -> Result<Self> {
         use DataType::*;
         let encoded = match values.data_type() {
@@ -130,7 +135,7 @@ impl Extreme {
     pub fn keys(self, values: &ArrayRef) -> Result<Keys> {
         match self {
             Self::Min => Keys::new(values),
-            Self::Max => Keys::encode(&map_leaves(values, &|leaf| with_nan(leaf, Nan::Lowest))?),
+            Self::Max => Keys::with_nan_first(values),
         }
     }
 
