@@ -24,6 +24,9 @@ BUGS = {
     "Dividing the smallest integer of a narrow type by -1 does not report the overflow": (
         r"(TINYINT '-128'|SMALLINT '-32768'|\(-2147483648\)) / (\w+ '-1'|\(-1\))"
     ),
+    "A filter's NOT IN with a zero keeps negative zero, unlike the same test in a projection": (
+        r"WHERE k NOT IN \(.*(REAL|DOUBLE) '0'"
+    ),
     "A precision in a format cuts a character in half": r"format\('%\.2s', 'a😀",
 }
 
