@@ -40,6 +40,7 @@ QUERIES = (
     "(SELECT 1 FROM {b} b WHERE a.{key} = b.{key} AND a.v <> b.v)",
     "SELECT count(*), sum(id) FROM {a} a WHERE {order} = (SELECT max({order}) FROM {b} b)",
     "SELECT count(*) FROM (SELECT {key} FROM {a} a {set_operator} SELECT {key} FROM {b} b) c",
+    "SELECT count(*) FROM (SELECT k, p FROM {a} a {set_operator} SELECT k, p FROM {b} b) c",
     "SELECT {order}, id FROM {a} a ORDER BY 1 {direction}, 2 LIMIT 7",
     "SELECT min({order}), max(id + v) FROM {a} a",
 )
@@ -101,3 +102,10 @@ def test_answers_equal_duckdbs(server, peer, seed):
         if Counter(rows) != Counter(expected):
             wrong.append(f"{sql}\n  gave {rows}\n  not {expected}")
     assert not wrong, "\n".join(wrong)
+
+
+def test_a_row_with_a_null_field_is_a_key_like_any_other(table):
+    rows = [{"a": 1, "b": "x"}, {"a": None, "b": "x"}, {"a": 2, "b": None}, {"a": 3, "b": "y"}]
+    table.append({"id": range(4), "r": rows})
+    both = f"SELECT r FROM {table.name} WHERE id < 3 INTERSECT SELECT r FROM {table.name}"
+    assert table.server.query(both).num_rows == 3

@@ -32,7 +32,13 @@ impl Predicate {
     ) -> Self {
         let mut tests = analyze_all(filters, schema);
         tests.sort_by_key(|test| !test.shape.is_infallible());
-        tests.extend(analyze_all(hints, schema).into_iter().map(|test| Test {
+        // DataFusion takes the bounds of rows and arrays in one order and tests them in another.
+        let is_sound = |test: &Test| {
+            let is_nested = |at: &usize| schema.field(*at).data_type().is_nested();
+            test.shape.term().is_some() || !test.columns.iter().any(is_nested)
+        };
+        let hints = analyze_all(hints, schema).into_iter().filter(is_sound);
+        tests.extend(hints.map(|test| Test {
             usefulness: Some(Usefulness::default()),
             ..test
         }));
