@@ -58,6 +58,13 @@ impl Dialect for SandbarDialect {
         if let Some(call) = special_calls.iter().find_map(|parse| parse(parser)) {
             return Some(call);
         }
+        // Left alone, the parser takes `VALUES` for a subquery only after `IN` and `EXISTS`.
+        if parser.get_current_token().token == Token::LParen
+            && parser.peek_keyword(Keyword::VALUES)
+            && parser.peek_nth_token_ref(1).token == Token::LParen
+        {
+            return Some(parser.parse_query().map(Expr::Subquery));
+        }
         // Left alone, the parser reads these as column names and reports the fault further on.
         let next = parser.peek_token_ref();
         let starts_clause = matches!(&next.token, Token::Word(word) if matches!(
@@ -96,6 +103,10 @@ impl Dialect for SandbarDialect {
     fn get_next_precedence(&self, parser: &Parser) -> Option<Result<u8, ParserError>> {
         let is_next = parser.peek_token_ref().token == Token::StringConcat;
         is_next.then(|| Ok(self.prec_value(Precedence::PlusMinus) - 1))
+    }
+
+    fn supports_select_expr_star(&self) -> bool {
+        true
     }
 
     fn supports_lambda_functions(&self) -> bool {

@@ -6,7 +6,7 @@ use sandbar_common::{Error, ErrorCode, Result};
 
 use crate::rewrite::ColumnNames;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Query {
     /// Each of `relations` stands in the tree as a marker that holds its index.
     pub(crate) tree: Box<ast::Query>,
@@ -36,7 +36,7 @@ impl Query {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Relation {
     Table {
         name: TableReference,
@@ -56,24 +56,24 @@ impl Relation {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum TimeTravel {
     Version(Constant),
     Timestamp(Constant),
 }
 
 /// An expression that reads no table, so that it can be evaluated before planning.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Constant(pub(crate) Box<ast::Expr>);
 
 /// A call of a procedure or a table function.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Invocation {
     pub name: TableReference,
     pub arguments: Vec<Argument>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Argument {
     pub name: Option<String>,
     pub value: Constant,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use datafusion::common::{SchemaReference, TableReference};
 
-use crate::{Invocation, LikePattern, Query};
+use crate::{Constant, Invocation, LikePattern, Query};
 
 /// One parsed statement, cheap to clone. All names in it are in lower case.
 #[derive(Clone, Debug)]
@@ -41,7 +41,17 @@ pub enum Statement {
     Begin,
     Commit,
     Rollback,
-    /// `DEALLOCATE name`, where `None` is `ALL`. Prepared statements belong to the protocol.
+    Prepare {
+        name: String,
+        statement: Arc<Statement>,
+    },
+    /// `EXECUTE IMMEDIATE` is not among these: it parses as the statement that it runs.
+    Execute {
+        name: String,
+        arguments: Arc<[Constant]>,
+        parameter_count: usize,
+    },
+    /// `DEALLOCATE name`, where `None` is `ALL`. It may also name a statement that the protocol holds.
     Deallocate(Option<String>),
 }
 
@@ -72,6 +82,15 @@ pub enum Show {
         limit: Option<usize>,
     },
     Variable(String),
+    Session {
+        like: Option<LikePattern>,
+    },
+    Functions {
+        like: Option<LikePattern>,
+    },
+    /// `DESCRIBE INPUT` of the prepared statement with this name.
+    Input(String),
+    Output(String),
 }
 
 impl Statement {
@@ -84,6 +103,9 @@ impl Statement {
         match self {
             Self::Query(query) | Self::Explain { query, .. } => query.parameter_count,
             Self::Call {
+                parameter_count, ..
+            }
+            | Self::Execute {
                 parameter_count, ..
             } => *parameter_count,
             _ => 0,

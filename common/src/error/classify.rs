@@ -10,7 +10,28 @@ use crate::error;
 use crate::names::nearest;
 
 /// DataFusion tells these faults apart only by their wording. The first match decides.
-const PHRASES: [(&str, ErrorCode); 13] = [
+const PHRASES: &[(&str, ErrorCode)] = &[
+    (
+        "subquery returned more than one row",
+        ErrorCode::SubqueryMultipleRows,
+    ),
+    (
+        "names given as column alias",
+        ErrorCode::MismatchedColumnAliases,
+    ),
+    ("For SELECT DISTINCT", ErrorCode::ExpressionNotInDistinct),
+    (
+        "Order by column out of bounds",
+        ErrorCode::InvalidColumnReference,
+    ),
+    (
+        "Order by index starts at 1",
+        ErrorCode::InvalidColumnReference,
+    ),
+    (
+        "Cannot find column with position",
+        ErrorCode::InvalidColumnReference,
+    ),
     ("Invalid function", ErrorCode::FunctionNotFound),
     (
         "must appear in the GROUP BY",

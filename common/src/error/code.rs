@@ -85,6 +85,13 @@ error_codes! {
     FunctionNotWindow        "FUNCTION_NOT_WINDOW"         User      "42809" InvalidArgument;
     MissingOver              "MISSING_OVER"                User      "42809" InvalidArgument;
     MissingOrderBy           "MISSING_ORDER_BY"            User      "42P20" InvalidArgument;
+    InvalidOrderBy           "INVALID_ORDER_BY"            User      "42P20" InvalidArgument;
+    InvalidColumnReference   "INVALID_COLUMN_REFERENCE"    User      "42P10" InvalidArgument;
+    ExpressionNotInDistinct  "EXPRESSION_NOT_IN_DISTINCT"  User      "42P10" InvalidArgument;
+    MismatchedColumnAliases  "MISMATCHED_COLUMN_ALIASES"   User      "42P10" InvalidArgument;
+    DuplicateNamedQuery      "DUPLICATE_NAMED_QUERY"       User      "42712" InvalidArgument;
+    TooManyGroupingSets      "TOO_MANY_GROUPING_SETS"      User      "54001" InvalidArgument;
+    SubqueryMultipleRows     "SUBQUERY_MULTIPLE_ROWS"      User      "21000" InvalidArgument;
     InvalidWindowFrame       "INVALID_WINDOW_FRAME"        User      "42P20" InvalidArgument;
     InvalidWindowReference   "INVALID_WINDOW_REFERENCE"    User      "42P20" InvalidArgument;
     NullTreatmentNotAllowed  "NULL_TREATMENT_NOT_ALLOWED"  User      "42809" InvalidArgument;

@@ -4,6 +4,7 @@ mod arguments;
 mod commands;
 mod explain;
 mod information_schema;
+mod prepared;
 mod query;
 mod relations;
 mod show;
@@ -86,6 +87,17 @@ impl Request {
                 Some(explain::schema())
             }
             Statement::Show(show) => Some(self.show(show).await?.schema),
+            Statement::Execute {
+                name,
+                arguments,
+                parameter_count,
+            } => {
+                let statement = self
+                    .session
+                    .prepared(name)?
+                    .with_arguments(arguments, *parameter_count)?;
+                return Box::pin(self.describe(&statement, types)).await;
+            }
             _ => None,
         };
         Ok(Description {
@@ -161,8 +173,28 @@ impl Request {
             }
             Statement::Commit => session.end_transaction(true),
             Statement::Rollback => session.end_transaction(false),
-            Statement::Deallocate(Some(_)) => "DEALLOCATE",
-            Statement::Deallocate(None) => "DEALLOCATE ALL",
+            Statement::Prepare { name, statement } => {
+                session.prepare(name, statement)?;
+                "PREPARE"
+            }
+            Statement::Execute {
+                name,
+                arguments,
+                parameter_count,
+            } => {
+                let statement = session
+                    .prepared(name)?
+                    .with_arguments(arguments, *parameter_count)?;
+                return Box::pin(self.execute(&statement)).await;
+            }
+            Statement::Deallocate(name) => {
+                session.deallocate(name.as_deref());
+                if name.is_some() {
+                    "DEALLOCATE"
+                } else {
+                    "DEALLOCATE ALL"
+                }
+            }
         };
         Ok(Response::Done(tag))
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, RecordBatch, StringArray};
+use datafusion::arrow::array::{ArrayRef, BooleanArray, RecordBatch, StringArray};
 use datafusion::arrow::compute::filter_record_batch;
 use datafusion::catalog::{MemTable, TableProvider};
 use datafusion::common::TableReference;
@@ -11,7 +11,7 @@ use datafusion::logical_expr::{LogicalPlanBuilder, col, lit};
 use sandbar_catalog::delta::{AsOf, MetadataTable, Snapshot};
 use sandbar_common::names::field_type_name;
 use sandbar_common::{Result, TableName, bail};
-use sandbar_sql_ext::{LikePattern, Show};
+use sandbar_sql_ext::{FunctionSummary, LikePattern, Show, list_functions};
 
 use super::query::Analyzed;
 use super::relations::Table;
@@ -68,6 +68,13 @@ impl Request {
                     .sort([col("version").sort(false, false)])?
                     .limit(0, *limit)?
             }
+            Show::Session { like } => listing(
+                self.variables.listing(&self.session.initial_variables()),
+                like,
+            )?,
+            Show::Functions { like } => functions(like)?,
+            Show::Input(name) => self.describe_input(name).await?,
+            Show::Output(name) => self.describe_output(name).await?,
             Show::Variable(name) => {
                 let (name, value) = self.variables.get(name)?;
                 listing([(name, vec![value.to_owned()])], &None)?
@@ -143,13 +150,41 @@ impl Request {
     }
 }
 
-/// Columns of text. The pattern applies to the first.
+fn functions(like: &Option<LikePattern>) -> Result<LogicalPlanBuilder> {
+    let functions = list_functions();
+    let text = |part: fn(&FunctionSummary) -> &'static str| {
+        Arc::new(StringArray::from_iter_values(functions.iter().map(part))) as ArrayRef
+    };
+    let deterministic: BooleanArray = functions
+        .iter()
+        .map(|it| Some(it.is_deterministic))
+        .collect();
+    let columns = [
+        ("Function", text(|it| it.name)),
+        ("Return Type", text(|it| it.return_type)),
+        ("Argument Types", text(|it| it.argument_types)),
+        ("Function Type", text(|it| it.kind)),
+        ("Deterministic", Arc::new(deterministic)),
+        ("Description", text(|it| it.description)),
+    ];
+    table(columns, like)
+}
+
+/// Columns of text.
 fn listing<const N: usize>(
     columns: [(&str, Vec<String>); N],
     like: &Option<LikePattern>,
 ) -> Result<LogicalPlanBuilder> {
     let columns =
         columns.map(|(name, values)| (name, Arc::new(StringArray::from(values)) as ArrayRef));
+    table(columns, like)
+}
+
+/// The pattern applies to the first column.
+pub(super) fn table<const N: usize>(
+    columns: [(&str, ArrayRef); N],
+    like: &Option<LikePattern>,
+) -> Result<LogicalPlanBuilder> {
     let mut batch = RecordBatch::try_from_iter(columns)?;
     if let Some(pattern) = like {
         batch = filter_record_batch(&batch, &pattern.matches(batch.column(0))?)?;

@@ -5,12 +5,13 @@ mod snapshots;
 mod tests;
 mod variables;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, SchemaRef};
 use datafusion::common::ScalarValue;
 use parking_lot::Mutex;
-use sandbar_common::{Error, ErrorKind, Result, bail};
+use sandbar_common::{Error, ErrorKind, Result, bail, error};
 use sandbar_sql_ext::Statement;
 use tokio_util::sync::CancellationToken;
 
@@ -19,6 +20,8 @@ use crate::running::Running;
 use crate::{Engine, Rows};
 pub(crate) use snapshots::Snapshots;
 pub(crate) use variables::Variables;
+
+const MAX_PREPARED_STATEMENTS: usize = 10_000;
 
 #[derive(Clone, Debug, Default)]
 pub struct SessionOptions {
@@ -62,6 +65,8 @@ struct State {
     /// What `RESET` goes back to.
     initial: Arc<Variables>,
     transaction: Option<Transaction>,
+    /// Those of `PREPARE`. The protocols keep their own.
+    prepared: HashMap<String, Arc<Statement>>,
     /// Shared by the statements that began since the last cancellation.
     canceled: CancellationToken,
 }
@@ -90,6 +95,7 @@ impl Session {
             variables: Arc::clone(&initial),
             initial,
             transaction: None,
+            prepared: HashMap::new(),
             canceled: engine.runtime.cancellation(),
         });
         Ok(Self {
@@ -176,6 +182,52 @@ impl Session {
         let mut state = self.state.lock();
         Arc::make_mut(&mut state.initial).set(name, value)?;
         Arc::make_mut(&mut state.variables).set(name, value)
+    }
+
+    /// Whether the statement returns rows. Such a statement does nothing else.
+    pub fn is_query(&self, statement: &Statement) -> bool {
+        match statement {
+            Statement::Execute { name, .. } => self
+                .prepared(name)
+                .is_ok_and(|prepared| prepared.is_query()),
+            _ => statement.is_query(),
+        }
+    }
+
+    /// The statement to which `PREPARE` gave this name.
+    pub fn prepared(&self, name: &str) -> Result<Arc<Statement>> {
+        let found = self
+            .state
+            .lock()
+            .prepared
+            .get(&name.to_lowercase())
+            .cloned();
+        found.ok_or_else(|| error!(NotFound, "Prepared statement not found: {name}"))
+    }
+
+    pub(crate) fn prepare(&self, name: &str, statement: &Arc<Statement>) -> Result<()> {
+        let prepared = &mut self.state.lock().prepared;
+        if prepared.len() >= MAX_PREPARED_STATEMENTS && !prepared.contains_key(name) {
+            bail!(
+                GenericUserError,
+                "A session can hold at most {MAX_PREPARED_STATEMENTS} prepared statements. Deallocate some"
+            );
+        }
+        prepared.insert(name.to_owned(), Arc::clone(statement));
+        Ok(())
+    }
+
+    /// `None` is all of them.
+    pub(crate) fn deallocate(&self, name: Option<&str>) {
+        let prepared = &mut self.state.lock().prepared;
+        match name {
+            Some(name) => drop(prepared.remove(&name.to_lowercase())),
+            None => prepared.clear(),
+        }
+    }
+
+    pub(crate) fn initial_variables(&self) -> Arc<Variables> {
+        Arc::clone(&self.state.lock().initial)
     }
 
     pub fn transaction_status(&self) -> TransactionStatus {

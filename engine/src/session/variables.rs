@@ -6,6 +6,7 @@ use sandbar_sql_ext::time::{self, UTC};
 struct Definition {
     /// As Postgres spells it. Any case is accepted.
     name: &'static str,
+    description: &'static str,
     default: &'static str,
     /// The value as `SHOW` will give it, or what the variable accepts.
     check: fn(&str) -> Result<String, &'static str>,
@@ -14,14 +15,16 @@ struct Definition {
 const SEARCH_PATH: usize = 0;
 const TIME_ZONE: usize = 1;
 
-static DEFINITIONS: [Definition; 10] = [
+static DEFINITIONS: [Definition; 11] = [
     Definition {
         name: "search_path",
+        description: "The schema of a table that is named without one",
         default: "",
         check: one_schema,
     },
     Definition {
         name: "TimeZone",
+        description: "The zone of dates and timestamps that have none",
         default: UTC,
         check: |zone| {
             let zone = time::zone(zone);
@@ -30,17 +33,20 @@ static DEFINITIONS: [Definition; 10] = [
     },
     Definition {
         name: "application_name",
+        description: "The client's name for itself",
         default: "",
         check: |name| Ok(name.into()),
     },
     Definition {
         name: "client_encoding",
+        description: "The encoding of text",
         default: "UTF8",
         check: encoding,
     },
     // The server sends no notices, so every level holds.
     Definition {
         name: "client_min_messages",
+        description: "The least level of the notices that the client gets",
         default: "notice",
         check: |level| {
             one_of(level, &["debug", "log", "notice", "warning", "error"])
@@ -49,17 +55,33 @@ static DEFINITIONS: [Definition; 10] = [
     },
     Definition {
         name: "DateStyle",
+        description: "The format of dates",
         default: "ISO, MDY",
         check: iso_style,
     },
     // Any value above zero asks for the shortest text that reads back exactly.
     Definition {
         name: "extra_float_digits",
+        description: "The digits of floating-point numbers as text",
         default: "1",
         check: |digits| one_of(digits, &["1", "2", "3"]).ok_or("1, 2 or 3"),
     },
+    // Trino's clients raise it before a recursive query. Ours has no limit, so it reaches any depth.
+    Definition {
+        name: "max_recursion_depth",
+        description: "A depth that WITH RECURSIVE is sure to reach. It may go deeper",
+        default: "10",
+        check: |depth| {
+            depth
+                .trim()
+                .parse::<std::num::NonZeroU32>()
+                .map(|depth| depth.to_string())
+                .map_err(|_| "a positive integer")
+        },
+    },
     Definition {
         name: "standard_conforming_strings",
+        description: "Whether a backslash in a string stands for itself",
         default: "on",
         check: |value| {
             one_of(value, &["on", "true"])
@@ -69,11 +91,13 @@ static DEFINITIONS: [Definition; 10] = [
     },
     Definition {
         name: "statement_timeout",
+        description: "How long a statement may run, where 0 is no limit",
         default: "0",
         check: |value| one_of(value, &["0"]).ok_or("0"),
     },
     Definition {
         name: "transaction_isolation",
+        description: "The isolation level of transactions",
         default: "repeatable read",
         check: |level| one_of(level, &["repeatable read"]).ok_or("'repeatable read'"),
     },
@@ -144,6 +168,37 @@ impl Variables {
     /// The variable's proper name, and its value.
     pub fn get(&self, name: &str) -> Result<(&'static str, &str)> {
         position(name).map(|index| (DEFINITIONS[index].name, self.values[index].as_str()))
+    }
+
+    /// The columns of `SHOW SESSION`.
+    pub fn listing(&self, initial: &Self) -> [(&'static str, Vec<String>); 5] {
+        let mut order: Vec<_> = (0..DEFINITIONS.len()).collect();
+        order.sort_by_key(|index| DEFINITIONS[*index].name.to_lowercase());
+        let column = |cell: &dyn Fn(usize) -> String| order.iter().copied().map(cell).collect();
+        let is_integer = |index: usize| DEFINITIONS[index].default.parse::<i32>().is_ok();
+        [
+            (
+                "Name",
+                column(&|index| DEFINITIONS[index].name.to_lowercase()),
+            ),
+            ("Value", column(&|index| self.values[index].clone())),
+            ("Default", column(&|index| initial.values[index].clone())),
+            (
+                "Type",
+                column(&|index| {
+                    if is_integer(index) {
+                        "integer"
+                    } else {
+                        "varchar"
+                    }
+                    .into()
+                }),
+            ),
+            (
+                "Description",
+                column(&|index| DEFINITIONS[index].description.into()),
+            ),
+        ]
     }
 
     pub fn set(&mut self, name: &str, value: &str) -> Result<()> {

@@ -194,7 +194,7 @@ impl Connection {
             return self.wire.send(EmptyQueryResponse::new());
         }
         for statement in statements {
-            deallocate(&mut self.statements, &statement)?;
+            deallocate(&mut self.statements, &self.session, &statement)?;
             let mut portal = Portal::new(Some(statement), Vec::new(), Formats::default(), None);
             if let Some(columns) = portal.describe(&self.session, &mut self.wire).await? {
                 self.wire.send(columns)?;
@@ -309,7 +309,7 @@ impl Connection {
             .get_mut(name)
             .ok_or_else(|| unknown_portal(name))?;
         if let Some(statement) = portal.statement() {
-            deallocate(&mut self.statements, statement)?;
+            deallocate(&mut self.statements, &self.session, statement)?;
         }
         portal
             .execute(&self.session, &mut self.wire, max_rows)
@@ -317,11 +317,15 @@ impl Connection {
     }
 }
 
-/// The part of `DEALLOCATE` that falls to the protocol, which holds the prepared statements.
-fn deallocate(statements: &mut HashMap<String, Prepared>, statement: &Statement) -> Result<()> {
+/// The part of `DEALLOCATE` that falls to the protocol, which holds those that `PREPARE` did not make.
+fn deallocate(
+    statements: &mut HashMap<String, Prepared>,
+    session: &Session,
+    statement: &Statement,
+) -> Result<()> {
     match statement {
         Statement::Deallocate(None) => statements.retain(|name, _| name.is_empty()),
-        Statement::Deallocate(Some(name)) => {
+        Statement::Deallocate(Some(name)) if session.prepared(name).is_err() => {
             statements
                 .remove(name)
                 .ok_or_else(|| unknown_statement(name))?;

@@ -64,7 +64,7 @@ impl Portal {
         };
         let running = session.execute(statement, mem::take(parameters));
         self.state = State::Spent;
-        let outcome = if statement.is_query() {
+        let outcome = if session.is_query(statement) {
             wire.while_connected(running).await??
         } else {
             // A client may send a command and leave without waiting.
@@ -113,7 +113,10 @@ impl Portal {
     ) -> Result<Option<RowDescription>> {
         // The client has this description to go by instead of an earlier one.
         self.described_columns = None;
-        if self.statement().is_some_and(Statement::is_query) {
+        if self
+            .statement()
+            .is_some_and(|statement| session.is_query(statement))
+        {
             // One plan then serves to describe and to run.
             self.start(session, wire).await?;
         }

@@ -29,6 +29,7 @@ mod window;
 use std::sync::LazyLock;
 
 pub(crate) use crate::Session;
+pub(crate) use datetime::Clock;
 pub(crate) use framework::*;
 pub use reference::{FunctionSummary, listing};
 

@@ -4,6 +4,26 @@ use crate::functions::Registry;
 
 pub(super) fn define(registry: &mut Registry) {
     registry.refuse(
+        "Geospatial types are not supported",
+        &[
+            "bing_tile*",
+            "convex_hull_agg",
+            "from_encoded_polyline",
+            "from_geojson_geometry",
+            "geometry_*",
+            "great_circle_distance",
+            "line_interpolate_point*",
+            "line_locate_point",
+            "simplify_geometry",
+            "spatial_partition*",
+            "st_*",
+            "to_encoded_polyline",
+            "to_geojson_geometry",
+            "to_geometry",
+            "to_spherical_geography",
+        ],
+    );
+    registry.refuse(
         "Colours are not supported",
         &["bar", "color", "render", "rgb"],
     );

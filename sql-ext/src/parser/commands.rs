@@ -11,7 +11,7 @@ use crate::{LikePattern, Show, Statement, rewrite};
 
 /// First words of statements that Trino, Spark or Postgres have and we do not.
 const UNSUPPORTED_VERBS: &str = "alter analyze cache close comment copy create declare delete deny \
-    discard do drop execute fetch grant insert listen load lock merge notify optimize prepare \
+    discard do drop fetch grant insert listen load lock merge notify optimize \
     refresh release reorg restore revoke savepoint truncate unload update vacuum";
 
 /// Words that go on to say which kind of statement it is, as in `CREATE OR REPLACE VIEW`.
@@ -19,7 +19,20 @@ const KINDS: &str = "or replace external unbounded temp temporary local material
     view function index database catalog schema role";
 
 impl Cursor<'_> {
-    pub fn statement(&mut self) -> Result<Statement> {
+    /// A statement that runs to the end, and that has a use for all of the parameters.
+    pub fn whole_statement(&mut self) -> Result<Statement> {
+        let statement = self.statement()?;
+        self.expect_end()?;
+        if statement.parameter_count() != self.parameter_count {
+            bail!(
+                InvalidParameterUsage,
+                "This statement cannot have parameters"
+            );
+        }
+        Ok(statement)
+    }
+
+    fn statement(&mut self) -> Result<Statement> {
         if self.starts_query(0) {
             self.query().map(Statement::Query)
         } else if self.eat("explain") {
@@ -34,6 +47,10 @@ impl Cursor<'_> {
             self.drop_schema()
         } else if self.eat("call") {
             self.call()
+        } else if self.eat("prepare") {
+            self.prepare()
+        } else if self.eat("execute") {
+            self.execute()
         } else if self.eat("use") {
             self.schema_name().map(Statement::Use)
         } else {
@@ -59,7 +76,7 @@ impl Cursor<'_> {
         if self.eat("verbose") || (self.peek(0) == &Token::LParen && !self.starts_query(1)) {
             bail!(NotSupported, "EXPLAIN takes no option other than ANALYZE");
         }
-        if self.peek_word(0) != Some("explain")
+        if !matches!(self.peek_word(0), Some("explain" | "prepare"))
             && let Statement::Query(query) = self.statement()?
         {
             return Ok(Statement::Explain { query, analyze });
@@ -93,6 +110,10 @@ impl Cursor<'_> {
             Show::CreateTable(self.table_name()?)
         } else if self.eat("create schema") {
             Show::CreateSchema(self.schema_name()?)
+        } else if self.eat("functions") {
+            Show::Functions { like: self.like()? }
+        } else if self.eat("session") {
+            Show::Session { like: self.like()? }
         } else if self.eat("stats") {
             self.expect("for")?;
             if self.peek(0) == &Token::LParen {
@@ -102,10 +123,7 @@ impl Cursor<'_> {
                 );
             }
             Show::Stats(self.table_name()?)
-        } else if let Some(
-            what @ ("create" | "functions" | "session" | "grants" | "roles" | "all"),
-        ) = self.peek_word(0)
-        {
+        } else if let Some(what @ ("create" | "grants" | "roles" | "all")) = self.peek_word(0) {
             let kind = self.peek_word(1).filter(|_| what == "create");
             let name = [what].into_iter().chain(kind).collect::<Vec<_>>().join(" ");
             bail!(
@@ -136,7 +154,7 @@ impl Cursor<'_> {
     }
 
     fn describe(&mut self) -> Result<Show> {
-        // Unless a name follows, `history` and `detail` are themselves the name.
+        // Unless a name follows, a word such as `history` is itself the name.
         if matches!(self.peek(1), Token::Word(_)) {
             if self.eat("history") {
                 let table = self.table_name()?;
@@ -147,6 +165,12 @@ impl Cursor<'_> {
                     .transpose()?
                     .map(|rows| rows.min(i64::MAX as u64) as usize);
                 return Ok(Show::History { table, limit });
+            }
+            if self.eat("input") {
+                return Ok(Show::Input(self.identifier()?.value));
+            }
+            if self.eat("output") {
+                return Ok(Show::Output(self.identifier()?.value));
             }
             if self.eat("detail") {
                 return self.table_name().map(Show::Detail);

@@ -9,7 +9,7 @@ use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan};
 use sandbar_common::{Error, Result, bail, error};
 
-use super::{Spellings, limits, syntax_error, tokens};
+use super::{Spellings, limits, query_forms, syntax_error, tokens};
 use crate::dialect::SandbarDialect;
 use crate::{Query, rewrite};
 
@@ -29,7 +29,7 @@ impl<'a> Cursor<'a> {
             .any(|token| matches!(&token.token, Token::Word(word) if word.value.starts_with('$')));
         let parser = Parser::new(dialect)
             .with_recursion_limit(limits::MAX_RECURSION)
-            .with_tokens_with_locations(tokens::respell_time_travel(tokens));
+            .with_tokens_with_locations(query_forms::respell(tokens::respell_time_travel(tokens))?);
         Ok(Self {
             parser,
             spellings,

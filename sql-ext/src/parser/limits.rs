@@ -6,7 +6,7 @@ use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 use sandbar_common::{Error, Result, bail, error};
 
-const MAX_TEXT_BYTES: usize = 2_000_000;
+pub(crate) const MAX_TEXT_BYTES: usize = 2_000_000;
 /// Parentheses and brackets inside one another.
 const MAX_NESTING: usize = 128;
 /// A subquery costs the parser up to three levels of recursion.
@@ -17,6 +17,10 @@ pub(super) const MAX_PARAMETERS: usize = 65_535;
 /// adds one.
 pub(crate) const MAX_DEPTH: usize = 2_000;
 pub(crate) const MAX_JOINED_TABLES: usize = 256;
+/// Trino's default.
+pub(crate) const MAX_GROUPING_SETS: usize = 2_048;
+/// DataFusion tells the sets apart by a bit for each key.
+pub(crate) const MAX_GROUPING_KEYS: usize = 64;
 /// Counting a `WITH` query's tables each time that it is used, as the planner copies it.
 pub(crate) const MAX_TABLE_REFERENCES: usize = 10_000;
 

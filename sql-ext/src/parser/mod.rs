@@ -4,6 +4,8 @@ pub(crate) mod casts;
 mod commands;
 mod cursor;
 pub(crate) mod limits;
+mod prepared;
+mod query_forms;
 mod session_commands;
 pub(crate) mod sql_json;
 pub(crate) mod string_calls;
@@ -19,6 +21,7 @@ use sandbar_common::{Error, Result, error};
 use crate::Statement;
 use crate::dialect::SandbarDialect;
 use cursor::Cursor;
+pub(crate) use query_forms::DISTINCT_QUOTE;
 pub(crate) use tokens::Spellings;
 
 /// Parses statements that semicolons separate. Empty ones are left out.
@@ -69,17 +72,15 @@ fn tokenize(sql: &str) -> Result<Vec<TokenWithSpan>> {
 }
 
 fn parse_statement(tokens: Vec<TokenWithSpan>) -> Result<Statement> {
+    parse_with(tokens, |cursor| cursor.whole_statement())
+}
+
+fn parse_with(
+    tokens: Vec<TokenWithSpan>,
+    parse: fn(&mut Cursor) -> Result<Statement>,
+) -> Result<Statement> {
     let dialect = SandbarDialect::for_tokens(tokens.len());
-    let mut cursor = Cursor::new(&dialect, tokens)?;
-    let statement = cursor.statement()?;
-    cursor.expect_end()?;
-    if statement.parameter_count() != cursor.parameter_count {
-        return Err(error!(
-            InvalidParameterUsage,
-            "This statement cannot have parameters"
-        ));
-    }
-    Ok(statement)
+    parse(&mut Cursor::new(&dialect, tokens)?)
 }
 
 /// Puts the position first, as Trino does.

@@ -22,8 +22,10 @@ impl Spellings {
 /// Puts every word in lower case. As in Trino, quotes do not make a name case-sensitive.
 pub(super) fn fold_case(tokens: &mut [TokenWithSpan]) -> Spellings {
     let mut spellings = Spellings::default();
-    for token in tokens {
+    let in_types = within_nested_types(tokens);
+    for (token, is_in_type) in tokens.iter_mut().zip(in_types) {
         if let Token::Word(word) = &mut token.token
+            && !(is_in_type && word.quote_style.is_some())
             && word
                 .value
                 .chars()
@@ -35,6 +37,26 @@ pub(super) fn fold_case(tokens: &mut [TokenWithSpan]) -> Spellings {
         }
     }
     spellings
+}
+
+/// Whether each token is inside `AS ROW(..)`, `AS ARRAY(..)` or `AS MAP(..)`. A field that is quoted
+/// there keeps its case, which shows when the row becomes JSON.
+fn within_nested_types(tokens: &[TokenWithSpan]) -> Vec<bool> {
+    let mut depth = 0;
+    let opens_type = |at: usize| {
+        let is_nested = [Keyword::ROW, Keyword::ARRAY, Keyword::MAP]
+            .map(|keyword| is(tokens.get(at - 1), keyword));
+        is(tokens.get(at - 2), Keyword::AS) && is_nested.contains(&true)
+    };
+    let depths = tokens.iter().enumerate().map(|(at, token)| {
+        match token.token {
+            Token::LParen if depth > 0 || (at >= 2 && opens_type(at)) => depth += 1,
+            Token::RParen if depth > 0 => depth -= 1,
+            _ => {}
+        }
+        depth > 0
+    });
+    depths.collect()
 }
 
 /// Spells every parameter `$n`, and returns how many values the statement takes.

@@ -79,7 +79,7 @@ impl Constant {
     }
 }
 
-fn as_parameter(expr: &ast::Expr) -> Option<usize> {
+pub(crate) fn as_parameter(expr: &ast::Expr) -> Option<usize> {
     match expr {
         ast::Expr::Value(ast::ValueWithSpan {
             value: Value::Placeholder(id),

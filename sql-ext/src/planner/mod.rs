@@ -2,9 +2,13 @@
 
 mod constant;
 mod context;
+mod factors;
 mod parameters;
+mod recursion;
 mod scans;
 mod set_operation;
+mod ties;
+mod unnest;
 pub(crate) mod using_join;
 
 use std::collections::HashSet;
@@ -12,6 +16,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::catalog::TableProvider;
+use datafusion::common::tree_node::Transformed;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use datafusion::sql::planner::{PlannerContext, SqlToRel};
@@ -22,7 +27,9 @@ use crate::rewrite::hidden_columns;
 use crate::semantics::{Builder, Expressions};
 use crate::types::Type;
 use crate::{Query, Session};
+pub(crate) use constant::as_parameter;
 use context::Context;
+use factors::Factors;
 pub use parameters::infer_parameter_types;
 use scans::Scans;
 use set_operation::SetOperations;
@@ -62,11 +69,13 @@ impl Query {
         };
         let scans = Scans::new(&self.relations, sources, &offering_hidden_columns)?;
         let expressions = Expressions::lift(&mut tree, session)?;
+        ties::mark(&mut tree);
         set_operation::expose(&mut tree);
         let context = Context::new(
             state,
             expressions,
             vec![
+                Arc::new(Factors(Arc::clone(session))),
                 Arc::new(scans),
                 Arc::new(UsingJoin(Arc::clone(session))),
                 Arc::new(SetOperations(Arc::clone(session))),
@@ -76,8 +85,21 @@ impl Query {
             ast::Statement::Query(tree),
             &mut with_parameters(parameter_types),
         )?;
-        for_clients(plan, session)
+        for_clients(complete(plan, session)?, session)
     }
+}
+
+/// The clauses that DataFusion plans without asking us, and that we then correct.
+fn complete(plan: LogicalPlan, session: &Arc<Session>) -> Result<LogicalPlan> {
+    let completed = plan.transform_up_with_subqueries(|node| {
+        let corrected = match &node {
+            LogicalPlan::Limit(limit) => ties::plan(limit, session)?,
+            LogicalPlan::RecursiveQuery(query) => Some(recursion::convert_step(query, session)?),
+            _ => None,
+        };
+        Ok(corrected.map_or_else(|| Transformed::no(node), Transformed::yes))
+    });
+    Ok(completed?.data)
 }
 
 /// Our protocols have one zone for a column, so timestamps that hold their own get the session's.

@@ -22,6 +22,7 @@ use datafusion::sql::sqlparser::parser::Parser;
 use sandbar_common::bail;
 
 use crate::Session;
+use crate::rewrite::reads;
 use crate::semantics::Builder;
 use crate::types::{Type, Typed};
 
@@ -46,15 +47,7 @@ impl VisitorMut for Exposer {
             .filter(|with| with.recursive)
             .flat_map(|with| &with.cte_tables)
         {
-            let is_itself = |name: &ast::ObjectName| match name.0[..] {
-                [ast::ObjectNamePart::Identifier(ref name)]
-                    if name.value == cte.alias.name.value =>
-                {
-                    ControlFlow::Break(())
-                }
-                _ => ControlFlow::Continue(()),
-            };
-            if ast::visit_relations(&cte.query, is_itself).is_break() {
+            if reads(&cte.query, &cte.alias.name.value) {
                 self.recursive.insert(cte.query.as_ref());
             }
         }

@@ -103,10 +103,6 @@ fn check_query(query: &Query) -> Result<usize> {
         (!query.locks.is_empty(), "FOR UPDATE or FOR SHARE"),
         (query.for_clause.is_some(), "FOR XML or FOR JSON"),
         (
-            fetch.is_some_and(|fetch| fetch.with_ties),
-            "FETCH ... WITH TIES",
-        ),
-        (
             fetch.is_some_and(|fetch| fetch.percent),
             "FETCH ... PERCENT",
         ),
@@ -162,19 +158,12 @@ fn has_string_alias(item: &SelectItem) -> bool {
 fn check_factor(factor: &TableFactor) -> Result<usize> {
     let name = match factor {
         TableFactor::Table {
-            sample: Some(_), ..
-        }
-        | TableFactor::Derived {
-            sample: Some(_), ..
-        } => "TABLESAMPLE",
-        TableFactor::Table {
             with_ordinality: true,
             ..
-        }
-        | TableFactor::UNNEST {
-            with_ordinality: true,
-            ..
-        } => "WITH ORDINALITY",
+        } => "WITH ORDINALITY after anything but UNNEST",
+        TableFactor::UNNEST {
+            with_offset: true, ..
+        } => "WITH OFFSET",
         TableFactor::Table { with_hints, .. } if !with_hints.is_empty() => "A table hint",
         TableFactor::NestedJoin {
             table_with_joins, ..

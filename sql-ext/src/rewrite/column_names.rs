@@ -14,7 +14,7 @@ use super::factors;
 use crate::parser::Spellings;
 
 /// From a column's name in the plan to the name that the client sees.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct ColumnNames {
     /// `None` is a column with no name.
     shown: HashMap<String, Option<String>>,
@@ -26,10 +26,16 @@ impl ColumnNames {
     pub(crate) fn shown(&self, planned: &str, position: usize) -> String {
         match self.shown.get(planned) {
             Some(Some(written)) => written.clone(),
-            None if !self.are_all_unnamed => planned.to_owned(),
+            None if !self.are_all_unnamed && !is_positional(planned) => planned.to_owned(),
             _ => format!("_col{position}"),
         }
     }
+}
+
+/// Whether it is the name that `VALUES` or `UNNEST` gives a column, by its position there.
+fn is_positional(name: &str) -> bool {
+    name.strip_prefix("_col")
+        .is_some_and(|position| position.parse::<usize>().is_ok())
 }
 
 pub(super) fn assign(tree: &mut Query, spellings: &Spellings) -> ColumnNames {

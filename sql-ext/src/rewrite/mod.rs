@@ -1,9 +1,12 @@
 //! Passes over a query's syntax tree, between the parser and DataFusion's planner.
 
 mod allowed;
+mod arguments;
 mod column_names;
+mod grouping;
 pub(crate) mod hidden_columns;
 mod relations;
+mod row_fields;
 mod spellings;
 
 use std::ops::ControlFlow;
@@ -13,9 +16,9 @@ use datafusion::sql::sqlparser::ast;
 use sandbar_common::{Error, Result};
 
 use crate::parser::Spellings;
-use crate::{Invocation, Relation};
+use crate::{Constant, Invocation, Relation};
 pub(crate) use column_names::ColumnNames;
-pub(crate) use relations::{marked_index, table_reference};
+pub(crate) use relations::{marked_index, reads, table_reference};
 
 /// Prepares a query for planning.
 pub(crate) fn query(
@@ -25,6 +28,7 @@ pub(crate) fn query(
     // First, because it also bounds the height of the tree.
     allowed::check(tree)?;
     let column_names = column_names::assign(tree, spellings);
+    row_fields::separate(tree)?;
     spellings::respell(tree)?;
     Ok((relations::lift(tree)?, column_names))
 }
@@ -35,6 +39,25 @@ pub(crate) fn procedure_call(
 ) -> Result<Invocation> {
     allowed::check(&arguments)?;
     relations::invocation(name, arguments)
+}
+
+pub(crate) fn constants(exprs: Vec<ast::Expr>) -> Result<Vec<Constant>> {
+    allowed::check(&exprs)?;
+    exprs.into_iter().map(relations::constant).collect()
+}
+
+/// An alias that no table of the user's has.
+fn invented_alias(stem: impl std::fmt::Display) -> ast::TableAlias {
+    alias_named(ast::Ident::with_quote('"', format!("${stem}")))
+}
+
+fn alias_named(name: ast::Ident) -> ast::TableAlias {
+    ast::TableAlias {
+        explicit: true,
+        name,
+        columns: Vec::new(),
+        at: None,
+    }
 }
 
 /// Lets a step of a visitor be written with `?`.

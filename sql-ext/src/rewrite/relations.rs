@@ -7,11 +7,11 @@ use std::ops::ControlFlow;
 use datafusion::common::TableReference;
 use datafusion::sql::sqlparser::ast::{
     self, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, ObjectName, TableAlias,
-    TableFactor, TableVersion, VisitMut, VisitorMut,
+    TableFactor, TableSampleKind, TableVersion, VisitMut, VisitorMut,
 };
 use sandbar_common::{Error, Result, bail, error};
 
-use super::{flow, outcome};
+use super::{alias_named, flow, outcome};
 use crate::parser::limits::MAX_TABLE_REFERENCES;
 use crate::{Argument, Constant, Invocation, Relation, TimeTravel};
 
@@ -34,7 +34,7 @@ pub(crate) fn marked_index(factor: &TableFactor) -> Option<(usize, Option<&Table
     Some((index, alias.as_ref()))
 }
 
-fn marker(index: usize, alias: Option<TableAlias>) -> TableFactor {
+fn marker(index: usize, alias: Option<TableAlias>, sample: Option<TableSampleKind>) -> TableFactor {
     TableFactor::Table {
         name: vec![Ident::with_quote(MARKER_QUOTE, index.to_string())].into(),
         alias,
@@ -44,7 +44,7 @@ fn marker(index: usize, alias: Option<TableAlias>) -> TableFactor {
         with_ordinality: false,
         partitions: Vec::new(),
         json_path: None,
-        sample: None,
+        sample,
         index_hints: Vec::new(),
     }
 }
@@ -67,20 +67,66 @@ struct Scope {
 }
 
 impl Lifter {
-    /// The size of the `WITH` query that this name means, if it means one.
-    fn with_query(&self, name: &TableReference) -> Option<usize> {
+    /// The depth and the size of the `WITH` query that this name means, if it means one.
+    fn with_query(&self, name: &TableReference) -> Option<(usize, usize)> {
         let TableReference::Bare { table } = name else {
             return None;
         };
-        self.scopes.iter().rev().find_map(|scope| {
-            let visible = scope.sizes.len() + usize::from(scope.is_recursive);
-            let index = scope
-                .names
-                .iter()
-                .take(visible)
-                .position(|name| **name == **table)?;
-            Some(scope.sizes.get(index).copied().unwrap_or(1))
-        })
+        self.scopes
+            .iter()
+            .enumerate()
+            .rev()
+            .find_map(|(depth, scope)| {
+                let visible = scope.sizes.len() + usize::from(scope.is_recursive);
+                let index = scope
+                    .names
+                    .iter()
+                    .take(visible)
+                    .position(|name| **name == **table)?;
+                Some((depth, scope.sizes.get(index).copied().unwrap_or(1)))
+            })
+    }
+
+    /// DataFusion lets no `WITH` query hide another, so the inner one gets a name of its own.
+    fn planned_name(&self, name: &str, depth: usize) -> Option<Ident> {
+        let hides = self.scopes[..depth]
+            .iter()
+            .any(|scope| scope.names.iter().any(|outer| outer == name));
+        hides.then(|| Ident::with_quote('"', format!("{name}#{depth}")))
+    }
+
+    fn enter(&mut self, query: &mut ast::Query) -> Result<()> {
+        let is_recursive = query.with.as_ref().is_some_and(|with| with.recursive);
+        let mut names = Vec::new();
+        for cte in query.with.iter_mut().flat_map(|with| &mut with.cte_tables) {
+            let (name, inner) = (cte.alias.name.value.clone(), &cte.query);
+            if names.contains(&name) {
+                bail!(
+                    DuplicateNamedQuery,
+                    "WITH query name '{name}' specified more than once"
+                );
+            }
+            // DataFusion would ignore them.
+            let has_clauses =
+                inner.with.is_some() || inner.order_by.is_some() || inner.limit_clause.is_some();
+            if is_recursive && has_clauses && reads(inner, &name) {
+                bail!(
+                    NotSupported,
+                    "WITH, ORDER BY, OFFSET and LIMIT are not supported around the UNION of a recursive query"
+                );
+            }
+            if let Some(planned) = self.planned_name(&name, self.scopes.len()) {
+                cte.alias.name = planned;
+            }
+            names.push(name);
+        }
+        self.scopes.push(Scope {
+            names,
+            is_recursive,
+            sizes: Vec::new(),
+            size: 0,
+        });
+        Ok(())
     }
 
     fn count(&mut self, references: usize) -> Result<()> {
@@ -100,13 +146,13 @@ impl Lifter {
     fn lift(&mut self, factor: &mut TableFactor) -> Result<()> {
         let (relation, alias) = match factor {
             TableFactor::Table {
-                name,
+                name: written,
                 alias,
                 args,
                 version,
                 ..
             } => {
-                let name = object_name(name)?;
+                let name = object_name(written)?;
                 let as_of = version.take().map(time_travel).transpose()?;
                 let with_query = self.with_query(&name).filter(|_| args.is_none());
                 if as_of.is_some() && (with_query.is_some() || args.is_some()) {
@@ -115,7 +161,13 @@ impl Lifter {
                         "Time travel needs a table, which '{name}' is not"
                     );
                 }
-                if let Some(size) = with_query {
+                if let Some((depth, size)) = with_query {
+                    if let Some(planned) = self.planned_name(name.table(), depth) {
+                        alias.get_or_insert_with(|| {
+                            alias_named(Ident::with_quote('"', name.table()))
+                        });
+                        *written = vec![planned].into();
+                    }
                     return self.count(size);
                 }
                 match args.take() {
@@ -128,7 +180,12 @@ impl Lifter {
             }
             _ => return Ok(()),
         };
-        *factor = marker(self.relations.len(), alias.take());
+        let alias = alias.take();
+        let sample = match factor {
+            TableFactor::Table { sample, .. } => sample.take(),
+            _ => None,
+        };
+        *factor = marker(self.relations.len(), alias, sample);
         self.relations.push(relation);
         self.count(1)
     }
@@ -138,16 +195,7 @@ impl VisitorMut for Lifter {
     type Break = Error;
 
     fn pre_visit_query(&mut self, query: &mut ast::Query) -> ControlFlow<Error> {
-        let with_queries = query.with.iter().flat_map(|with| &with.cte_tables);
-        self.scopes.push(Scope {
-            names: with_queries
-                .map(|cte| cte.alias.name.value.clone())
-                .collect(),
-            is_recursive: query.with.as_ref().is_some_and(|with| with.recursive),
-            sizes: Vec::new(),
-            size: 0,
-        });
-        ControlFlow::Continue(())
+        flow(self.enter(query))
     }
 
     fn post_visit_query(&mut self, _: &mut ast::Query) -> ControlFlow<Error> {
@@ -165,6 +213,15 @@ impl VisitorMut for Lifter {
     fn post_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
         flow(self.lift(factor))
     }
+}
+
+/// Whether the query names a table or `WITH` query by just this name.
+pub(crate) fn reads(query: &ast::Query, table: &str) -> bool {
+    let search = ast::visit_relations(query, |name| match &name.0[..] {
+        [part] if part.as_ident().is_some_and(|part| part.value == table) => ControlFlow::Break(()),
+        _ => ControlFlow::Continue(()),
+    });
+    search.is_break()
 }
 
 pub(crate) fn table_reference(parts: &[impl AsRef<str>]) -> Result<TableReference> {
@@ -236,7 +293,7 @@ pub(super) fn invocation(name: TableReference, arguments: Vec<FunctionArg>) -> R
     })
 }
 
-fn constant(expr: Expr) -> Result<Constant> {
+pub(super) fn constant(expr: Expr) -> Result<Constant> {
     outcome(ast::visit_expressions(&expr, |part| {
         let found = match part {
             Expr::Identifier(_) | Expr::CompoundIdentifier(_) => format!("the column {part}"),

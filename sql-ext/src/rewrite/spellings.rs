@@ -7,20 +7,40 @@ use datafusion::sql::sqlparser::ast::{
 };
 use sandbar_common::{Error, Result, bail};
 
-use super::{flow, outcome};
+use super::{flow, grouping, invented_alias, outcome};
 use crate::planner::using_join;
 
 pub(super) fn respell(tree: &mut impl VisitMut) -> Result<()> {
-    outcome(tree.visit(&mut Respeller))
+    outcome(tree.visit(&mut Respeller::default()))
 }
 
-struct Respeller;
+#[derive(Default)]
+struct Respeller {
+    unnamed_relations: usize,
+}
 
 impl VisitorMut for Respeller {
     type Break = Error;
 
     fn post_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
         flow(fetch_as_limit(query))
+    }
+
+    /// Without a name, two of them could not have a column of the same name.
+    fn post_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
+        if let TableFactor::Derived {
+            alias: alias @ None,
+            ..
+        }
+        | TableFactor::UNNEST {
+            alias: alias @ None,
+            ..
+        } = factor
+        {
+            self.unnamed_relations += 1;
+            *alias = Some(invented_alias(self.unnamed_relations));
+        }
+        ControlFlow::Continue(())
     }
 
     /// A relation planner is shown only the joins that are in parentheses.
@@ -39,12 +59,13 @@ impl VisitorMut for Respeller {
             }
         };
         select.from = select.from.drain(..).map(parenthesize).collect();
-        ControlFlow::Continue(())
+        flow(grouping::expand(select))
     }
 }
 
+/// Only `WITH TIES` stays behind, for the planner.
 fn fetch_as_limit(query: &mut Query) -> Result<()> {
-    let Some(fetch) = query.fetch.take() else {
+    let Some(mut fetch) = query.fetch.take() else {
         return Ok(());
     };
     let offset = match query.limit_clause.take() {
@@ -57,7 +78,14 @@ fn fetch_as_limit(query: &mut Query) -> Result<()> {
         Some(_) => bail!(SyntaxError, "A query cannot have both LIMIT and FETCH"),
     };
     let one = || Expr::value(Value::Number("1".into(), false));
-    let limit = Some(fetch.quantity.unwrap_or_else(one));
+    let limit = Some(fetch.quantity.take().unwrap_or_else(one));
+    if fetch.with_ties && query.order_by.is_none() {
+        bail!(
+            MissingOrderBy,
+            "FETCH FIRST WITH TIES clause requires ORDER BY"
+        );
+    }
+    query.fetch = Some(fetch).filter(|fetch| fetch.with_ties);
     query.limit_clause = Some(LimitClause::LimitOffset {
         limit,
         offset,
@@ -65,4 +93,3 @@ fn fetch_as_limit(query: &mut Query) -> Result<()> {
     });
     Ok(())
 }
-

@@ -6,6 +6,7 @@ use datafusion::arrow::array::ArrayRef;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{Column, DFSchema, ExprSchema};
 use datafusion::logical_expr::{Expr, ExprSchemable};
+use itertools::Itertools;
 use sandbar_common::{Result, bail, error};
 
 use super::Session;
@@ -94,24 +95,46 @@ impl<'a> Builder<'a> {
 
     /// As [`Self::output`], where a column cannot stay in the layout that it came in.
     pub fn output_in_layout(&self, value: Typed) -> Expr {
-        let field = value.ty.field("");
         let is_evident = match &value.expr {
             Expr::Column(column) => self.is_of_type(column, &value.ty),
             expr if expr.as_literal().is_some() || Bound::of(expr).is_some() => {
-                field.metadata().is_empty()
+                value.ty.field("").metadata().is_empty()
             }
             // Any other expression may inherit the metadata of an operand.
-            _ => value.ty.is_numeric() || matches!(value.ty, Type::Boolean | Type::Date),
+            _ => {
+                value.ty.is_numeric()
+                    || matches!(value.ty, Type::Unknown | Type::Boolean | Type::Date)
+            }
         };
         if is_evident {
             return value.expr;
         }
-        let name = format!("as_{}", value.ty);
+        self.marked(&format!("as_{}", value.ty), value).expr
+    }
+
+    /// Wraps a value in a call that does nothing but give it its type and show in its name.
+    pub(super) fn marked(&self, name: &str, value: Typed) -> Typed {
         let mut bound = self
             .kernel(name, value.ty.clone(), |call| call.array(0))
             .infallible();
-        (bound.lowering, bound.field) = (Lowering::Argument, Arc::new(field));
-        bound.call(vec![value]).expr
+        (bound.lowering, bound.field) = (Lowering::Argument, Arc::new(value.ty.field("")));
+        bound.call(vec![value])
+    }
+
+    /// One call without arguments that evaluates all of `value`.
+    pub(super) fn sealed(&self, value: Typed) -> Result<Bound> {
+        let body = Arc::new(Lambda::new(&[], value.expr, self.schema)?);
+        let bound = self.kernel("all", value.ty, |call| call.lambda(0)?.apply(&[], None));
+        Ok(bound.with_lambda(0, body))
+    }
+
+    /// DataFusion takes cubic time over a chain of calls, so a long one is hidden from it in pieces.
+    pub(super) fn shortened(&self, value: Typed) -> Result<Typed> {
+        const MAX_HEIGHT: usize = 20;
+        match Bound::of(&value.expr).is_some_and(|bound| bound.height > MAX_HEIGHT) {
+            true => Ok(self.sealed(value)?.call(Vec::new())),
+            false => Ok(value),
+        }
     }
 
     /// The type to which all of `types` convert implicitly. `what` names them in the error.
@@ -121,6 +144,9 @@ impl<'a> Builder<'a> {
         what: &str,
     ) -> Result<Type> {
         types.into_iter().try_fold(Type::Unknown, |common, ty| {
+            if (common.is_text() && ty.is_text()) && common.common(ty).is_none() {
+                bail!(NotSupported, "{what} cannot mix a char with a varchar that has no length. Cast the char to varchar");
+            }
             let mismatch = || {
                 error!(
                     TypeMismatch,
@@ -195,7 +221,7 @@ impl<'a> Builder<'a> {
         match &overload.implementation {
             Implementation::Scalar(kernel) => {
                 let kernel = Arc::clone(kernel);
-                let name = function.name.trim_start_matches('$');
+                let name = call_name(function.name, &targets);
                 let preimage = function.preimage.and_then(|preimage| preimage(&site));
                 let mut bound = self
                     .kernel(name, site.returns, move |call| kernel(call))
@@ -223,5 +249,22 @@ impl<'a> Builder<'a> {
                 Ok(self.in_layout(expr, &held, site.returns))
             }
         }
+    }
+}
+
+/// DataFusion takes calls with the same name and arguments for one, so the name includes the types
+/// that Arrow does not tell apart. No kernel depends on the length of a `varchar`.
+fn call_name(function: &str, types: &[Type]) -> String {
+    use Type::*;
+    let is_hidden = |ty: &Type| {
+        matches!(
+            ty,
+            Char(_) | Json | Uuid | Time(_) | Timestamp(_) | TimestampTz(..) | Row(_)
+        )
+    };
+    let name = function.trim_start_matches('$');
+    match types.iter().any(|ty| ty.contains(&is_hidden)) {
+        true => format!("{name}[{}]", types.iter().format(", ")),
+        false => name.to_owned(),
     }
 }

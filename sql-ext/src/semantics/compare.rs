@@ -17,7 +17,7 @@ use crate::types::zoned;
 
 /// Where a NaN is in Arrow's order of floats, which goes by its sign.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Nan {
+pub enum Nan {
     Highest,
     Lowest,
 }
@@ -33,7 +33,7 @@ impl Nan {
 }
 
 /// Floats with only one NaN, and only one zero.
-pub(super) fn with_nan(values: &ArrayRef, nan: Nan) -> ArrayRef {
+pub fn with_nan(values: &ArrayRef, nan: Nan) -> ArrayRef {
     let sign = if nan == Nan::Highest { 1.0 } else { -1.0 };
     match values.data_type() {
         DataType::Float32 => {

@@ -13,7 +13,7 @@ use sandbar_common::{Result, bail, error};
 use super::Builder;
 use super::compare::{Nan, canonical, equal, order, with_nan};
 use crate::LikePattern;
-use crate::functions::Call;
+use crate::functions::{Bound, Call, Lowering};
 use crate::types::{MAX_TIME_PRECISION, Type, Typed, Zone};
 
 /// Whether values are equal just if their bytes are.
@@ -135,6 +135,14 @@ impl Builder<'_> {
             .call(vec![value])
     }
 
+    /// A key to sort by. NaN is the greatest float, or the least where NULLs come first.
+    pub fn sort_key(&self, value: Typed, nulls_first: bool) -> Typed {
+        match nulls_first && value.ty.is_float() {
+            true => self.with_nan(value, Nan::Lowest),
+            false => self.key(value),
+        }
+    }
+
     /// Converts values that are compared with each other to one type, if they have one.
     pub(super) fn comparable(&self, mut values: Vec<Typed>) -> Result<Option<Vec<Typed>>> {
         self.read_texts_as_the_others(&mut values);
@@ -195,14 +203,14 @@ impl Builder<'_> {
             .iter_mut()
             .filter(|value| matches!(value.ty, Type::Varchar(_)))
         {
-            let is_parameter = matches!(Self::as_held(value.expr.clone()), Expr::Placeholder(_));
             let read = match (value.constant().and_then(|it| it.try_as_str()?), &target) {
                 // With all of its digits, whatever the other's scale.
                 (Some(text), Type::Decimal(..)) => super::bind::decimal_literal(text),
                 (None, Type::Decimal(..)) => None,
                 _ => self.cast(value.clone(), &target).ok(),
             };
-            if let Some(read) = read.filter(|read| is_parameter || read.constant().is_some()) {
+            if let Some(read) = read.filter(|read| is_parameter(value) || read.constant().is_some())
+            {
                 *value = read;
             }
         }
@@ -265,21 +273,45 @@ impl Builder<'_> {
                 .map(|item| self.with_nan(item, Nan::Lowest))
                 .collect();
         }
-        // DataFusion merges lists as if they held no NULL.
-        let is_null = |item: &Typed| item.constant().is_some_and(ScalarValue::is_null);
-        let (nulls, list): (Vec<_>, Vec<_>) = list.into_iter().partition(is_null);
-        let unknown = lit(ScalarValue::Boolean(None));
-        let found = (!list.is_empty()).then(|| {
-            value
-                .expr
-                .in_list(list.into_iter().map(|item| item.expr).collect(), false)
-        });
+        // DataFusion merges lists as if their items were all different values, and none NULL.
+        let is_value = |item: &Typed| match item.constant() {
+            Some(constant) => !constant.is_null(),
+            None => is_parameter(item),
+        };
+        let (values, others): (Vec<_>, Vec<_>) = list.into_iter().partition(is_value);
+        let values: Vec<_> = values.into_iter().map(|item| item.expr).collect();
+        let found = (!values.is_empty()).then(|| value.expr.clone().in_list(values, false));
+        let others = others
+            .into_iter()
+            .map(|item| value.expr.clone().eq(item.expr));
         Ok(Typed::boolean(any_of(
-            found
-                .into_iter()
-                .chain(nulls.first().map(|_| unknown))
-                .collect(),
+            found.into_iter().chain(others).collect(),
         )))
+    }
+
+    /// `AND` or `OR`.
+    pub fn connect(&self, operator: Operator, left: Typed, right: Typed) -> Result<Typed> {
+        let [left, right] =
+            [left, right].map(|term| self.condition(term, "Logical expression term"));
+        let (mut left, right) = (left?, right?);
+        // DataFusion would merge two lists of one value, and may then lose the NULL that a NULL
+        // gives. This keeps them apart with a term that changes nothing.
+        if let Some(value) = listed(&left).filter(|value| Some(*value) == listed(&right)) {
+            let is_known = value
+                .clone()
+                .is_not_null()
+                .or(lit(ScalarValue::Boolean(None)));
+            left = binary_expr(
+                left,
+                operator,
+                if operator == Operator::And {
+                    is_known
+                } else {
+                    !is_known
+                },
+            );
+        }
+        Ok(Typed::boolean(binary_expr(left, operator, right)))
     }
 
     pub fn like(
@@ -319,6 +351,25 @@ impl Builder<'_> {
         );
         Ok(Typed::boolean(Expr::Like(like)))
     }
+}
+
+/// The value that an `IN` or a `NOT IN` looks for in its list.
+fn listed(test: &Expr) -> Option<&Expr> {
+    match test {
+        Expr::InList(list) => Some(&list.expr),
+        Expr::Not(test) => listed(test),
+        _ => None,
+    }
+}
+
+fn is_parameter(value: &Typed) -> bool {
+    let mut expr = &value.expr;
+    while let Expr::ScalarFunction(call) = expr
+        && Bound::of(expr).is_some_and(|bound| bound.lowering == Lowering::Cast)
+    {
+        expr = &call.args[0];
+    }
+    matches!(expr, Expr::Placeholder(_))
 }
 
 fn float_of(value: &Typed) -> Option<f64> {

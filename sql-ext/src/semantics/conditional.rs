@@ -5,15 +5,34 @@ use std::sync::Arc;
 use datafusion::arrow::array::{Array, ArrayRef, Scalar};
 use datafusion::arrow::compute::is_not_null;
 use datafusion::arrow::compute::kernels::zip::zip;
-use datafusion::functions::core::expr_fn::coalesce;
+use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::{Case, Expr, Operator};
 use sandbar_common::Result;
 
 use super::Builder;
-use crate::functions::Call;
+use crate::functions::{Call, Lambda};
 use crate::types::{Type, Typed};
 
 impl Builder<'_> {
+    /// Builds an expression that mentions `value` several times, and evaluates it once if it cannot
+    /// be copied.
+    pub(super) fn once(
+        &self,
+        value: Typed,
+        build: impl FnOnce(Typed) -> Result<Typed>,
+    ) -> Result<Typed> {
+        if can_be_copied(&value) {
+            return build(value);
+        }
+        let variable = Lambda::variable(usize::MAX, &value.ty);
+        let body = build(variable.clone())?;
+        let lambda = Arc::new(Lambda::new(&[variable.expr], body.expr, self.schema)?);
+        let bound = self.kernel("let", body.ty, |call| {
+            call.lambda(1)?.apply(&[call.array(0)?], None)
+        });
+        Ok(bound.with_lambda(1, lambda).call(vec![value]))
+    }
+
     /// `CASE WHEN ..`, or with an operand, `CASE operand WHEN ..`.
     pub fn case(
         &self,
@@ -22,6 +41,11 @@ impl Builder<'_> {
         mut results: Vec<Typed>,
         otherwise: Option<Typed>,
     ) -> Result<Typed> {
+        if let Some(operand) = operand.clone().filter(|operand| !can_be_copied(operand)) {
+            return self.once(operand, |operand| {
+                self.case(Some(operand), tests, results, otherwise)
+            });
+        }
         let has_else = otherwise.is_some();
         results.extend(otherwise);
         let (mut results, ty) = self.unify(results, "The results of a CASE")?;
@@ -60,33 +84,59 @@ impl Builder<'_> {
         ))
     }
 
-    pub fn coalesce(&self, operands: Vec<Typed>) -> Result<Typed> {
-        let (operands, ty) = self.unify(operands, "The operands of COALESCE")?;
+    pub fn coalesce(&self, mut operands: Vec<Typed>) -> Result<Typed> {
+        // An operand is evaluated to test it, and again for its value.
+        if let Some(position) = operands[..operands.len() - 1]
+            .iter()
+            .position(|it| !can_be_copied(it))
+        {
+            let mut later = operands.split_off(position);
+            let rest = self.once(later[0].clone(), |value| {
+                later[0] = value;
+                self.coalesce(later)
+            })?;
+            operands.push(rest);
+        }
+        let (mut operands, ty) = self.unify(operands, "The operands of COALESCE")?;
         if ty == Type::Unknown {
             return Typed::null(ty);
         }
         let is_free = |operand: &Typed| matches!(operand.expr, Expr::Column(_) | Expr::Literal(..));
-        Ok(match operands.iter().skip(1).all(is_free) {
-            true => self
+        if operands.iter().skip(1).all(is_free) {
+            return Ok(self
                 .kernel("first_not_null", ty, first_not_null)
                 .infallible()
-                .call(operands),
-            false => Typed::new(
-                coalesce(operands.into_iter().map(|operand| operand.expr).collect()),
-                ty,
-            ),
-        })
+                .call(operands));
+        }
+        let last = operands.pop();
+        let tests = operands
+            .iter()
+            .map(|operand| Typed::boolean(operand.expr.clone().is_not_null()));
+        self.case(None, tests.collect(), operands, last)
     }
 
     pub fn nullif(&self, value: Typed, other: Typed) -> Result<Typed> {
-        let is_equal = self.compare(Operator::Eq, value.clone(), other)?;
-        self.case(
-            None,
-            vec![is_equal],
-            vec![Typed::null(value.ty.clone())?],
-            Some(value),
-        )
+        self.once(value, |value| {
+            let is_equal = self.compare(Operator::Eq, value.clone(), other)?;
+            self.case(
+                None,
+                vec![is_equal],
+                vec![Typed::null(value.ty.clone())?],
+                Some(value),
+            )
+        })
     }
+}
+
+/// Two evaluations must agree, and copies of copies must not grow without bound.
+fn can_be_copied(value: &Typed) -> bool {
+    const MAX_NODES: usize = 64;
+    let mut nodes = 0;
+    let is_obstacle = |part: &Expr| {
+        nodes += 1;
+        Ok(nodes > MAX_NODES || part.is_volatile_node())
+    };
+    matches!(value.expr.exists(is_obstacle), Ok(false))
 }
 
 fn first_not_null(call: &Call) -> Result<ArrayRef> {

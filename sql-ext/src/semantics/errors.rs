@@ -53,9 +53,10 @@ impl Builder<'_> {
         if is_complete {
             return Ok(Typed::new(expr, value.ty));
         }
-        let body = Arc::new(Lambda::new(&[], expr, self.schema)?);
-        let bound = self.kernel("all", value.ty, |call| call.lambda(0)?.apply(&[], None));
-        Ok(bound.with_lambda(0, body).lenient().call(Vec::new()))
+        Ok(self
+            .sealed(Typed::new(expr, value.ty))?
+            .lenient()
+            .call(Vec::new()))
     }
 }
 

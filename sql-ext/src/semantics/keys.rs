@@ -1,5 +1,5 @@
 //! Makes sorting, grouping and `DISTINCT` go by values, where DataFusion goes by bytes: all NaNs are
-//! one value that sorts last, and a timestamp is its instant, whatever its zone.
+//! one value, and a timestamp is its instant, whatever its zone.
 
 use std::sync::Arc;
 
@@ -57,7 +57,7 @@ fn normalize(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     };
     let normalized = match &node {
         LogicalPlan::Sort(sort) => {
-            let mut sort = sort.clone();
+            let (mut sort, session) = (sort.clone(), Session::none());
             for order in &mut sort.expr {
                 let ty = Type::of(&order.expr.to_field(sort.input.schema())?.1);
                 if !ty.is_orderable() {
@@ -66,7 +66,11 @@ fn normalize(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
                         "Type {ty} is not orderable, and therefore cannot be used in ORDER BY"
                     );
                 }
-                order.expr = key(std::mem::take(&mut order.expr), &sort.input)?;
+                if has_variants(&ty) {
+                    let builder = Builder::new(&session, sort.input.schema());
+                    let value = builder.typed(std::mem::take(&mut order.expr))?;
+                    order.expr = builder.sort_key(value, order.nulls_first).expr;
+                }
             }
             LogicalPlan::Sort(sort)
         }

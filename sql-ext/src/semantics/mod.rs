@@ -14,6 +14,7 @@ mod conditional;
 mod constructors;
 mod errors;
 mod keys;
+mod subqueries;
 
 use std::sync::Arc;
 
@@ -25,6 +26,7 @@ pub(crate) use builder::Builder;
 pub(crate) use cast::cast_array;
 pub use errors::guard_conditions;
 pub(crate) use errors::{guard, is_caught_by_try};
+pub(crate) use subqueries::mark_lateral;
 
 /// What the meaning of one statement depends on, beyond its text and its tables.
 #[derive(Clone, Debug)]
@@ -59,11 +61,10 @@ pub fn configure(mut builder: SessionStateBuilder, time_zone: &str) -> SessionSt
     // It compares the metadata of fields, which means nothing once a statement is planned.
     options.execution.skip_physical_aggregate_schema_check = true;
 
-    // Last, when `grouping()` has been matched with the keys as they are written.
-    builder
-        .analyzer()
-        .get_or_insert_default()
-        .rules
-        .push(Arc::new(keys::NormalizeKeys));
+    // When `grouping()` has been matched with the keys as they are written.
+    let rules = &mut builder.analyzer().get_or_insert_default().rules;
+    rules.push(Arc::new(keys::NormalizeKeys));
+    // After the keys, so that it moves them as they are and its own are left alone.
+    rules.push(Arc::new(subqueries::Decorrelate));
     builder
 }

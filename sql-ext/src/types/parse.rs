@@ -179,6 +179,23 @@ pub fn decimal(text: &str, precision: u8, scale: u8) -> Option<i128> {
     (value < 10_i128.pow(precision.into())).then_some(if is_negative { -value } else { value })
 }
 
+/// Java reads the decimal digits of every script. This gives them in ASCII, if the text has others.
+#[cold]
+pub fn with_ascii_digits(text: &str) -> Option<String> {
+    const ZEROS: [u32; 36] = [
+        0x660, 0x6F0, 0x7C0, 0x966, 0x9E6, 0xA66, 0xAE6, 0xB66, 0xBE6, 0xC66, 0xCE6, 0xD66, 0xDE6,
+        0xE50, 0xED0, 0xF20, 0x1040, 0x1090, 0x17E0, 0x1810, 0x1946, 0x19D0, 0x1A80, 0x1A90,
+        0x1B50, 0x1BB0, 0x1C40, 0x1C50, 0xA620, 0xA8D0, 0xA900, 0xA9D0, 0xA9F0, 0xAA50, 0xABF0,
+        0xFF10,
+    ];
+    let digit = |c: char| {
+        ZEROS
+            .iter()
+            .find_map(|zero| char::from_digit(u32::from(c).checked_sub(*zero)?, 10))
+    };
+    (!text.is_ascii()).then(|| text.chars().map(|c| digit(c).unwrap_or(c)).collect())
+}
+
 /// The digits of a UUID with its hyphens in place.
 pub fn is_uuid(text: &str) -> bool {
     let is_in_place = |(i, byte): (usize, u8)| match i {

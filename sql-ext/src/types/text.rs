@@ -1,6 +1,6 @@
 //! Values as a cast to `varchar` writes them.
 
-use std::fmt::{LowerExp, Write};
+use std::fmt::Write;
 
 use super::calendar::{MICROS_PER_DAY, MICROS_PER_SECOND, civil_from_days};
 
@@ -62,8 +62,8 @@ pub fn write_day_second(out: &mut String, millis: i64) {
     write_time(out, (millis % MILLIS_PER_DAY).abs() * 1000, 3);
 }
 
-/// A `real` or a `double`, as `1.5E0`.
-pub fn write_double<F: LowerExp + Into<f64> + Copy>(out: &mut String, value: F) {
+/// As `1.5E0`: a `double` with the fewest digits that give it back, a `real` with at most seven.
+pub fn write_double<F: Into<f64>>(out: &mut String, value: F) {
     let wide: f64 = value.into();
     if wide.is_nan() {
         return out.push_str("NaN");
@@ -71,11 +71,28 @@ pub fn write_double<F: LowerExp + Into<f64> + Copy>(out: &mut String, value: F) 
     if wide.is_infinite() {
         return out.push_str(if wide < 0.0 { "-Infinity" } else { "Infinity" });
     }
+    if wide == 0.0 {
+        return out.push_str(if wide.is_sign_negative() {
+            "-0E0"
+        } else {
+            "0E0"
+        });
+    }
     let start = out.len();
-    let _ = write!(out, "{value:e}");
+    let _ = match size_of::<F>() == size_of::<f32>() {
+        true => write!(out, "{wide:.6e}"),
+        false => write!(out, "{wide:e}"),
+    };
+    if !out[start..].contains('.') {
+        out.truncate(start);
+        let _ = write!(out, "{wide:.1e}");
+    }
     let exponent = out.rfind('e').unwrap_or(start);
-    let is_whole = wide != 0.0 && !out[start..].contains('.');
-    out.replace_range(exponent..=exponent, if is_whole { ".0E" } else { "E" });
+    let digits = out[..exponent].trim_end_matches('0');
+    out.replace_range(
+        digits.len()..=exponent,
+        if digits.ends_with('.') { "0E" } else { "E" },
+    );
 }
 
 pub fn write_decimal(out: &mut String, unscaled: i128, scale: u8) {

@@ -43,7 +43,8 @@ pub enum Lowering {
 
 #[derive(Clone)]
 pub struct Bound {
-    /// With `types`, it must decide what the kernel does.
+    /// DataFusion takes calls with the same name and arguments for one, so the name must include
+    /// whatever else decides the result.
     name: String,
     types: Vec<Type>,
     returns: Type,
@@ -53,6 +54,8 @@ pub struct Bound {
     signature: Signature,
     prepared: Arc<Prepared>,
     pub field: FieldRef,
+    /// The length of the longest chain of such calls that ends in this one.
+    pub height: usize,
     pub can_fail: bool,
     /// Whether a row is NULL in place of an error that `TRY` catches.
     is_lenient: bool,
@@ -82,6 +85,7 @@ impl Bound {
             lambdas: Vec::new(),
             signature: Signature::one_of(any, Volatility::Immutable),
             prepared: Arc::default(),
+            height: 1,
             can_fail: true,
             is_lenient: false,
             is_strict: false,
@@ -143,6 +147,8 @@ impl Bound {
                 .iter()
                 .flat_map(|(_, lambda)| lambda.captures.clone()),
         );
+        let below = exprs.iter().filter_map(Self::of).map(|bound| bound.height);
+        self.height = 1 + below.max().unwrap_or(0);
         let returns = self.returns.clone();
         match self.fold(&exprs) {
             Some(value) => Typed::literal(value, returns),
@@ -278,6 +284,10 @@ impl ScalarUDFImpl for Bound {
             ),
             _ => Arc::clone(&self.field),
         })
+    }
+
+    fn is_strict(&self) -> bool {
+        self.is_strict
     }
 
     fn invoke_with_args(&self, args: ScalarFunctionArgs) -> common::Result<ColumnarValue> {

@@ -72,6 +72,7 @@ impl Registry {
         function
     }
 
+    /// A name that ends in `*` stands for all that start so.
     pub fn refuse(&mut self, reason: &'static str, names: &[&'static str]) {
         self.refusals.push((reason, names.to_vec()));
     }
@@ -92,12 +93,16 @@ impl Registry {
         {
             return Ok(function);
         }
+        let is_named = |refused: &&str| match refused.strip_suffix('*') {
+            Some(prefix) => name.starts_with(prefix),
+            None => *refused == name,
+        };
         if let Some((reason, _)) = self
             .refusals
             .iter()
-            .find(|(_, names)| names.contains(&name))
+            .find(|(_, names)| names.iter().any(is_named))
         {
-            bail!(NotSupported, "Function '{name}' is not supported: {reason}");
+            bail!(NotSupported, "Function '{name}' is refused. {reason}");
         }
         let known = self.functions.keys().chain(self.aliases.keys());
         let known = known.filter(|known| !known.starts_with('$'));

@@ -3,7 +3,7 @@
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
 use datafusion::functions_aggregate::grouping::grouping_udaf;
-use datafusion::logical_expr::{SortExpr, WindowFrame};
+use datafusion::logical_expr::SortExpr;
 use datafusion::sql::sqlparser::ast::{
     self, DuplicateTreatment, FunctionArg, FunctionArgExpr, FunctionArgumentClause,
     FunctionArgumentList, FunctionArguments, LambdaFunction, ListAggOnOverflow, OrderByExpr,
@@ -288,11 +288,7 @@ impl Binder<'_> {
             .map(|key| leaf::bare(self.builder.key(key).expr))
             .collect();
         let mut order_by = self.sort_keys(&window.order_by)?;
-        let frame = match window.window_frame.clone() {
-            Some(frame) => WindowFrame::try_from(frame)?,
-            None => WindowFrame::new((!order_by.is_empty()).then_some(false)),
-        };
-        frame.regularize_order_bys(&mut order_by)?;
+        let frame = self.frame(window.window_frame.as_ref(), &mut order_by)?;
         Ok(Window {
             partition_by,
             order_by,
@@ -310,11 +306,9 @@ impl Binder<'_> {
                     key.ty
                 );
             }
-            let key = leaf::bare(self.builder.key(key).expr);
-            Ok(key.sort(
-                options.asc.unwrap_or(true),
-                options.nulls_first.unwrap_or(false),
-            ))
+            let nulls_first = options.nulls_first.unwrap_or(false);
+            let key = leaf::bare(self.builder.sort_key(key, nulls_first).expr);
+            Ok(key.sort(options.asc.unwrap_or(true), nulls_first))
         });
         keys.collect()
     }

@@ -10,10 +10,11 @@ use std::ops::ControlFlow;
 use datafusion::sql::sqlparser::ast::{
     AccessExpr, BinaryOperator, Distinct, Expr, FunctionArguments, GroupByExpr, Ident,
     JoinConstraint, JoinOperator, LimitClause, NamedWindowDefinition, NamedWindowExpr, OrderBy,
-    OrderByKind, Query, Select, SelectItem, SetExpr, Spanned, TableFactor, TableWithJoins,
-    UnaryOperator, Value, VisitMut, VisitorMut, WindowSpec, WindowType, visit_expressions,
+    OrderByKind, Query, Select, SelectItem, SetExpr, Spanned, TableFactor, TableSampleKind,
+    TableWithJoins, UnaryOperator, Value, VisitMut, VisitorMut, WindowSpec, WindowType,
+    visit_expressions,
 };
-use datafusion::sql::sqlparser::tokenizer::Span;
+use datafusion::sql::sqlparser::tokenizer::{Location, Span};
 use sandbar_common::{Error, Result, bail, error};
 
 use crate::functions::REGISTRY;
@@ -50,11 +51,15 @@ pub(super) enum Clause {
 pub(super) struct Lifted {
     pub tree: Expr,
     pub clause: Clause,
+    /// Where the `SELECT` starts, for one of its items or keys.
+    pub select: Option<Location>,
 }
 
 #[derive(Default)]
 pub(super) struct Lifter {
     pub lifted: Vec<Lifted>,
+    /// The `SELECT` whose clauses are being lifted, if it has keys.
+    select: Option<Location>,
 }
 
 fn null() -> Expr {
@@ -101,12 +106,17 @@ impl Lifter {
         self.lifted.push(Lifted {
             tree: mem::replace(expr, stand_in),
             clause,
+            select: self.select,
         });
         Ok(())
     }
 
     fn select(&mut self, select: &mut Select) -> Result<()> {
         let windows = &select.named_window;
+        let has_keys =
+            matches!(&select.group_by, GroupByExpr::Expressions(keys, _) if !keys.is_empty());
+        self.select =
+            Some(select.select_token.0.span.start).filter(|start| has_keys && start.line > 0);
         for item in &mut select.projection {
             if let SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. } = item {
                 self.lift(expr, Clause::Select, windows)?;
@@ -130,6 +140,7 @@ impl Lifter {
             keys.iter_mut()
                 .try_for_each(|key| self.lift(key, Clause::OrderBy, windows))?;
         }
+        self.select = None;
         Ok(())
     }
 
@@ -204,7 +215,8 @@ fn named_items(select: &Select) -> impl Iterator<Item = (&Expr, &Ident)> {
     })
 }
 
-/// Has a sort key that repeats an item name that item, unless its names mean other items there.
+/// Turns a sort key that names or repeats an item into its position. A name in a repetition may
+/// mean another item there.
 fn share_sort_keys(query: &mut Query) {
     let Some(select) = query.body.as_select() else {
         return;
@@ -221,10 +233,21 @@ fn share_sort_keys(query: &mut Query) {
     for key in sort_keys(&mut query.order_by).filter(|key| ordinal(key).is_none()) {
         let is_aggregate = matches!(key, Expr::Function(call) if call.over.is_none()
             && REGISTRY.find(&call.name.to_string()).is_ok_and(|function| function.is_aggregate()));
-        if let Some((_, alias)) = named_items(select).find(|(item, _)| *item == key)
-            && (is_aggregate || visit_expressions(key, is_shadowed).is_continue())
+        let is_repeated = is_aggregate || visit_expressions(key, is_shadowed).is_continue();
+        let is_meant = |(item, alias): (&Expr, &Ident)| match &*key {
+            Expr::Identifier(name) => name.value == alias.value,
+            key => is_repeated && item == key,
+        };
+        // A position is never ambiguous, but is not known after a wildcard.
+        let before_wildcard = select
+            .projection
+            .iter()
+            .take_while(|item| matches!(item, SelectItem::ExprWithAlias { .. }));
+        if let Some(position) = named_items(select)
+            .take(before_wildcard.count())
+            .position(is_meant)
         {
-            *key = Expr::Identifier(alias.clone());
+            *key = Expr::value(Value::Number((position + 1).to_string(), false));
         }
     }
 }
@@ -272,6 +295,21 @@ impl VisitorMut for Lifter {
             TableFactor::NestedJoin {
                 table_with_joins, ..
             } => self.joins(table_with_joins),
+            TableFactor::Table {
+                sample: Some(sample),
+                ..
+            }
+            | TableFactor::Derived {
+                sample: Some(sample),
+                ..
+            } => {
+                let (TableSampleKind::BeforeTableAlias(sample)
+                | TableSampleKind::AfterTableAlias(sample)) = sample;
+                sample
+                    .quantity
+                    .iter_mut()
+                    .try_for_each(|size| self.lift(&mut size.value, Clause::Other, &[]))
+            }
             TableFactor::UNNEST { array_exprs, .. } => array_exprs
                 .iter_mut()
                 .try_for_each(|array| self.lift(array, Clause::Other, &[])),

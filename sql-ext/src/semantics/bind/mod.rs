@@ -1,19 +1,22 @@
 //! From the syntax tree of an expression to a typed one of DataFusion's.
 
 mod call;
+mod frame;
 mod leaf;
 mod lift;
 mod literal;
 mod operators;
 
+use std::collections::HashMap;
 use std::ops::ControlFlow;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use datafusion::arrow::datatypes::Field;
 use datafusion::common::{self, Column, DFSchema, TableReference};
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
 use datafusion::logical_expr::{Expr, lit};
 use datafusion::sql::sqlparser::ast::{self, BinaryOperator, Spanned, VisitMut};
+use datafusion::sql::sqlparser::tokenizer::Location;
 use sandbar_common::{Error, Result, bail};
 
 use super::{Builder, Session};
@@ -26,16 +29,23 @@ pub(super) use literal::decimal_literal;
 pub struct Expressions {
     session: Arc<Session>,
     lifted: Vec<Lifted>,
+    /// The columns that each `SELECT` with keys reads. DataFusion offers its keys the items too.
+    inputs: Mutex<HashMap<Location, DFSchema>>,
 }
 
 impl Expressions {
+    fn new(lifter: Lifter, session: &Arc<Session>) -> Self {
+        Self {
+            session: Arc::clone(session),
+            lifted: lifter.lifted,
+            inputs: Mutex::default(),
+        }
+    }
+
     pub fn lift(query: &mut ast::Query, session: &Arc<Session>) -> Result<Self> {
         let mut lifter = Lifter::default();
         match query.visit(&mut lifter) {
-            ControlFlow::Continue(()) => Ok(Self {
-                session: Arc::clone(session),
-                lifted: lifter.lifted,
-            }),
+            ControlFlow::Continue(()) => Ok(Self::new(lifter, session)),
             ControlFlow::Break(error) => Err(error),
         }
     }
@@ -44,18 +54,28 @@ impl Expressions {
     pub fn lift_alone(expr: &mut ast::Expr, session: &Arc<Session>) -> Result<Self> {
         let mut lifter = Lifter::default();
         lifter.lift(expr, Clause::Select, &[])?;
-        Ok(Self {
-            session: Arc::clone(session),
-            lifted: lifter.lifted,
-        })
+        Ok(Self::new(lifter, session))
     }
 
     fn bind(
         &self,
-        Lifted { tree, clause }: &Lifted,
+        Lifted {
+            tree,
+            clause,
+            select,
+        }: &Lifted,
         leaves: &[Expr],
         schema: &DFSchema,
     ) -> Result<Expr> {
+        let mut inputs = self.inputs.lock().unwrap_or_else(PoisonError::into_inner);
+        let schema = match (clause, select) {
+            (Clause::Select, Some(select)) => {
+                inputs.insert(*select, schema.clone());
+                schema
+            }
+            (Clause::GroupBy, Some(select)) => inputs.get(select).unwrap_or(schema),
+            _ => schema,
+        };
         let builder = Builder::new(&self.session, schema);
         let value = Binder {
             builder,
@@ -136,7 +156,8 @@ struct Binder<'a> {
 
 impl Binder<'_> {
     fn bind(&self, expr: &ast::Expr) -> Result<Typed> {
-        self.bind_here(expr).map_err(|error| located(error, expr))
+        let value = self.bind_here(expr).map_err(|error| located(error, expr))?;
+        self.builder.shortened(value)
     }
 
     fn bind_all<'e>(&self, exprs: impl IntoIterator<Item = &'e ast::Expr>) -> Result<Vec<Typed>> {

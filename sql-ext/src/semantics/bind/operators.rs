@@ -2,7 +2,7 @@
 
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::expr::SetQuantifier;
-use datafusion::logical_expr::{Expr, Operator, binary_expr};
+use datafusion::logical_expr::{Expr, Operator};
 use datafusion::sql::sqlparser::ast::{
     self, AccessExpr, BinaryOperator, CastKind, CeilFloorKind, DateTimeField, Subscript,
     TrimWhereField, UnaryOperator, Value,
@@ -10,7 +10,7 @@ use datafusion::sql::sqlparser::ast::{
 use sandbar_columnar::Operation;
 use sandbar_common::{Result, bail};
 
-use super::{Binder, literal, unsupported};
+use super::{Binder, Within, literal, unsupported};
 use crate::semantics::Builder;
 use crate::semantics::comparison::any_of;
 use crate::types::{Type, Typed};
@@ -47,7 +47,15 @@ impl Binder<'_> {
         };
         let held = |operand| self.bind(operand).map(|value| Builder::as_held(value.expr));
         match expr {
-            Nested(inner) => self.bind(inner),
+            Nested(inner) => self
+                .bind(inner)
+                .map(|value| match (self.within, &value.expr) {
+                    // DataFusion names an aggregate after its arguments, and leaves parentheses out.
+                    (Within::Aggregate | Within::Window, Expr::BinaryExpr(_) | Expr::Not(_)) => {
+                        builder.marked("", value)
+                    }
+                    _ => value,
+                }),
             Identifier(name) => self.identifier(name),
             CompoundIdentifier(parts) => self.variable(parts),
             Value(value) => literal::plain(&value.value),
@@ -73,15 +81,14 @@ impl Binder<'_> {
                 negated,
                 low,
                 high,
-            } => {
-                let value = self.bind(expr)?;
+            } => builder.once(self.bind(expr)?, |value| {
                 let above = builder.compare(Operator::GtEq, value.clone(), self.bind(low)?)?;
                 let below = builder.compare(Operator::LtEq, value, self.bind(high)?)?;
                 Ok(negated_if(
                     *negated,
                     Typed::boolean(above.expr.and(below.expr)),
                 ))
-            }
+            }),
             InList {
                 expr,
                 list,
@@ -289,19 +296,8 @@ impl Binder<'_> {
         }
         let (builder, left, right) = (&self.builder, self.bind(left)?, self.bind(right)?);
         match operator {
-            And | Or => {
-                let [left, right] =
-                    [left, right].map(|term| builder.condition(term, "Logical expression term"));
-                Ok(Typed::boolean(binary_expr(
-                    left?,
-                    if *operator == And {
-                        Operator::And
-                    } else {
-                        Operator::Or
-                    },
-                    right?,
-                )))
-            }
+            And => builder.connect(Operator::And, left, right),
+            Or => builder.connect(Operator::Or, left, right),
             Plus => builder.arithmetic(Operation::Add, left, right),
             Minus => builder.arithmetic(Operation::Subtract, left, right),
             Multiply => builder.arithmetic(Operation::Multiply, left, right),
@@ -350,8 +346,9 @@ impl Binder<'_> {
                 .map(|item| Ok(self.compare(Operator::Eq, value, item)?.expr));
             return Ok(Typed::boolean(any_of(tests.collect::<Result<_>>()?)));
         }
-        self.builder
-            .in_list(self.bind(value)?, self.bind_all(list)?)
+        self.builder.once(self.bind(value)?, |value| {
+            self.builder.in_list(value, self.bind_all(list)?)
+        })
     }
 
     fn access(&self, value: Typed, access: &AccessExpr) -> Result<Typed> {

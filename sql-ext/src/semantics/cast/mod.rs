@@ -69,6 +69,9 @@ impl Builder<'_> {
         }
         let zone = match target {
             Type::TimestampTz(_, Some(zone)) => format!(" {zone}"),
+            _ if target.contains(&|ty| matches!(ty, Type::TimestampTz(..))) => {
+                format!(" {}", target.arrow())
+            }
             _ => String::new(),
         };
         let name = format!("cast[{} as {target}{zone}]", value.ty);

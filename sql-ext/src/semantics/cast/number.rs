@@ -135,9 +135,13 @@ where
     };
     let Type::Decimal(precision, scale) = *call.returns else {
         let limit = -(i64::MIN as f64);
+        // A `real` that is beyond a `bigint` becomes the nearest one.
+        let fits = |it: &f64| {
+            (-limit..limit).contains(it) || (size_of::<F>() == size_of::<f32>() && !it.is_nan())
+        };
         let round = |value: F| {
             Some(value.into().round())
-                .filter(|it| (-limit..limit).contains(it))
+                .filter(fits)
                 .map(|it| (it as i64).into())
         };
         return to_exact(call, round, fail);
@@ -184,13 +188,16 @@ pub(super) fn from_text(call: &Call) -> Result<ArrayRef> {
         Type::Boolean => call.map(|text| parse::boolean(text).ok_or_else(|| fail(text))),
         Type::Real => call.map(|text| parse::float::<f32>(text).ok_or_else(|| fail(text))),
         Type::Double => call.map(|text| parse::float::<f64>(text).ok_or_else(|| fail(text))),
-        Type::Decimal(precision, scale) => {
-            to_exact(call, |text| parse::decimal(text, precision, scale), fail)
+        _ => {
+            let read = |text: &str| match *call.returns {
+                Type::Decimal(precision, scale) => parse::decimal(text, precision, scale),
+                _ => text.parse::<i64>().ok().map(i128::from),
+            };
+            to_exact(
+                call,
+                |text| read(text).or_else(|| read(&parse::with_ascii_digits(text)?)),
+                fail,
+            )
         }
-        _ => to_exact(
-            call,
-            |text: &str| text.parse::<i64>().ok().map(i128::from),
-            fail,
-        ),
     }
 }

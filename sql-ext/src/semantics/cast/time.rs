@@ -9,7 +9,7 @@ use sandbar_common::{Result, error};
 
 use super::Method;
 use super::text::unreadable;
-use crate::functions::{Arguments, Call, Preimage, Row};
+use crate::functions::{Arguments, Call, Clock, Preimage, Row};
 use crate::types::calendar::{MICROS_PER_DAY, round_micros};
 use crate::types::{Type, Zone, Zoned, parse, zoned};
 
@@ -82,7 +82,7 @@ fn digits(ty: &Type) -> u8 {
 
 fn in_zone(zone: Zone, local: i64) -> Zoned {
     Zoned {
-        micros: zone.to_instant(local),
+        micros: Clock::new(zone).instant(local),
         zone,
     }
 }
@@ -132,8 +132,12 @@ pub(super) fn from_text(call: &Call) -> Result<ArrayRef> {
         }
         Type::Timestamp(_) => call.map(|text| Ok(timestamp(text)?.micros)),
         _ => call.map(|text| {
-            timestamp(text)
-                .map(|clock| in_zone(clock.zone.unwrap_or(call.session.zone), clock.micros))
+            let clock = timestamp(text)?;
+            let zone = clock.zone.unwrap_or(call.session.zone);
+            Ok(Zoned {
+                micros: zone.to_instant(clock.micros),
+                zone,
+            })
         }),
     }
 }

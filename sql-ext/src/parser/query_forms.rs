@@ -1,0 +1,176 @@
+//! Respells, as tokens that sqlparser reads, the forms of Trino's queries that it does not.
+
+use datafusion::sql::sqlparser::keywords::Keyword::{self, *};
+use datafusion::sql::sqlparser::tokenizer::{Location, Span, Token, TokenWithSpan};
+use sandbar_common::{Result, bail};
+
+/// The quote of the name that stands first in `GROUP BY` for its `DISTINCT`. No other name has it.
+pub(crate) const DISTINCT_QUOTE: char = '[';
+
+pub(super) fn respell(tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>> {
+    let closers = closers(&tokens);
+    let mut respelt = Vec::with_capacity(tokens.len());
+    // How many parentheses to add before the token at each position: to close, and then to open.
+    let mut added = vec![(0_usize, 0_usize); tokens.len() + 1];
+    let keyword = |position: usize| keyword_at(&tokens, position);
+    for (position, token) in tokens.iter().enumerate() {
+        let spell = |new: Token| TokenWithSpan::new(new, token.span);
+        let (closed, opened) = added[position];
+        respelt.extend(
+            std::iter::repeat_n(Token::RParen, closed)
+                .chain(std::iter::repeat_n(Token::LParen, opened))
+                .map(spell),
+        );
+        let next = tokens
+            .get(position + 1)
+            .map_or(&Token::EOF, |next| &next.token);
+        let follows_group_by =
+            position >= 2 && (keyword(position - 2), keyword(position - 1)) == (GROUP, BY);
+        match keyword(position) {
+            VALUES
+                if may_start_query(&tokens, position)
+                    && !matches!(
+                        next,
+                        Token::Period | Token::Comma | Token::RParen | Token::EOF
+                    ) =>
+            {
+                for row in bare_rows(&tokens, &closers, position + 1) {
+                    added[row.start].1 += 1;
+                    added[row.end].0 += 1;
+                }
+            }
+            TABLE if may_start_query(&tokens, position) && matches!(next, Token::Word(_)) => {
+                respelt.extend(
+                    [
+                        Token::make_keyword("select"),
+                        Token::Mul,
+                        Token::make_keyword("from"),
+                    ]
+                    .map(spell),
+                );
+                continue;
+            }
+            DISTINCT if follows_group_by => {
+                respelt.extend(
+                    [
+                        Token::make_word("distinct", Some(DISTINCT_QUOTE)),
+                        Token::Comma,
+                    ]
+                    .map(spell),
+                );
+                continue;
+            }
+            // Trino's default. On its own, it is Spark's "all other items".
+            ALL if follows_group_by && !ends_list(&tokens, position + 1) => continue,
+            MATCH_RECOGNIZE if *next == Token::LParen => {
+                let Location { line, column } = token.span.start;
+                bail!(
+                    NotSupported,
+                    "line {line}:{column}: MATCH_RECOGNIZE is not supported"
+                );
+            }
+            PATTERN
+                if *next == Token::LParen
+                    && closers[position + 1]
+                        .is_some_and(|end| is_word(&tokens, end + 1, &["define", "subset"])) =>
+            {
+                bail!(
+                    NotSupported,
+                    "Row pattern recognition (MATCH_RECOGNIZE) in a window is not supported"
+                );
+            }
+            _ => {}
+        }
+        respelt.push(token.clone());
+    }
+    respelt.extend(std::iter::repeat_n(
+        TokenWithSpan::new(Token::RParen, Span::empty()),
+        added[tokens.len()].0,
+    ));
+    Ok(respelt)
+}
+
+fn keyword_at(tokens: &[TokenWithSpan], position: usize) -> Keyword {
+    match tokens.get(position).map(|token| &token.token) {
+        Some(Token::Word(word)) if position == 0 || tokens[position - 1].token != Token::Period => {
+            word.keyword
+        }
+        _ => NoKeyword,
+    }
+}
+
+fn is_word(tokens: &[TokenWithSpan], position: usize, words: &[&str]) -> bool {
+    matches!(tokens.get(position).map(|token| &token.token), Some(Token::Word(word)) if words.contains(&word.value.as_str()))
+}
+
+/// For each opening bracket, the position of the one that closes it.
+fn closers(tokens: &[TokenWithSpan]) -> Vec<Option<usize>> {
+    let (mut closers, mut open) = (vec![None; tokens.len()], Vec::new());
+    for (position, token) in tokens.iter().enumerate() {
+        match token.token {
+            Token::LParen | Token::LBracket => open.push(position),
+            Token::RParen | Token::RBracket if let Some(start) = open.pop() => {
+                closers[start] = Some(position)
+            }
+            _ => {}
+        }
+    }
+    closers
+}
+
+fn may_start_query(tokens: &[TokenWithSpan], position: usize) -> bool {
+    let Some(previous) = position.checked_sub(1) else {
+        return true;
+    };
+    match keyword_at(tokens, previous) {
+        UNION | INTERSECT | EXCEPT | EXPLAIN | ANALYZE => true,
+        ALL | DISTINCT => {
+            previous > 0 && matches!(keyword_at(tokens, previous - 1), UNION | INTERSECT | EXCEPT)
+        }
+        FROM | AS => previous == 2 && keyword_at(tokens, 0) == PREPARE,
+        _ => matches!(tokens[previous].token, Token::LParen | Token::RParen),
+    }
+}
+
+fn ends_list(tokens: &[TokenWithSpan], position: usize) -> bool {
+    tokens
+        .get(position)
+        .is_none_or(|token| token.token == Token::RParen)
+        || matches!(
+            keyword_at(tokens, position),
+            UNION | INTERSECT | EXCEPT | HAVING | WINDOW | QUALIFY | ORDER | LIMIT | OFFSET | FETCH
+        )
+}
+
+/// The rows of a `VALUES` that are an expression, and not a list in parentheses.
+fn bare_rows(
+    tokens: &[TokenWithSpan],
+    closers: &[Option<usize>],
+    mut start: usize,
+) -> Vec<std::ops::Range<usize>> {
+    let mut rows = Vec::new();
+    loop {
+        let mut end = start;
+        // Stopping at another VALUES keeps the whole pass linear.
+        while !ends_list(tokens, end)
+            && tokens[end].token != Token::Comma
+            && keyword_at(tokens, end) != VALUES
+        {
+            end = closers[end].unwrap_or(end) + 1;
+        }
+        let is_list = end > start
+            && tokens[start].token == Token::LParen
+            && closers[start] == Some(end - 1)
+            && !matches!(keyword_at(tokens, start + 1), SELECT | WITH | VALUES);
+        if end > start && !is_list {
+            rows.push(start..end);
+        }
+        if tokens
+            .get(end)
+            .is_none_or(|token| token.token != Token::Comma)
+        {
+            return rows;
+        }
+        start = end + 1;
+    }
+}

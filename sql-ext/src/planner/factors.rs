@@ -1,0 +1,120 @@
+//! The items of `FROM` that DataFusion lacks or misreads: `UNNEST`, `LATERAL` and `TABLESAMPLE`.
+
+use std::sync::Arc;
+
+use datafusion::common::{DFSchema, Result, ScalarValue};
+use datafusion::functions::expr_fn::random;
+use datafusion::logical_expr::planner::{
+    PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning,
+};
+use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, lit};
+use datafusion::sql::sqlparser::ast::{
+    TableFactor, TableSample, TableSampleKind, TableSampleMethod, TableSampleQuantity,
+};
+use sandbar_common::bail;
+
+use super::unnest;
+use crate::Session;
+use crate::semantics::{Builder, mark_lateral};
+use crate::types::Type;
+
+#[derive(Debug)]
+pub(super) struct Factors(pub Arc<Session>);
+
+impl RelationPlanner for Factors {
+    fn plan_relation(
+        &self,
+        mut factor: TableFactor,
+        context: &mut dyn RelationPlannerContext,
+    ) -> Result<RelationPlanning> {
+        let planned = |plan, alias| {
+            Ok(RelationPlanning::Planned(Box::new(PlannedRelation::new(
+                plan, alias,
+            ))))
+        };
+        if let TableFactor::Table { sample, .. } | TableFactor::Derived { sample, .. } = &mut factor
+            && let Some(
+                TableSampleKind::BeforeTableAlias(sample)
+                | TableSampleKind::AfterTableAlias(sample),
+            ) = sample.take()
+        {
+            let plan = context.plan(factor)?;
+            return planned(self.sample(plan, *sample, context)?, None);
+        }
+        match factor {
+            TableFactor::Derived {
+                ref mut lateral, ..
+            } if *lateral => {
+                *lateral = false;
+                planned(mark_lateral(context.plan(factor)?), None)
+            }
+            TableFactor::UNNEST {
+                alias,
+                array_exprs,
+                with_ordinality,
+                ..
+            } => {
+                let no_columns = DFSchema::empty();
+                let arguments = array_exprs
+                    .into_iter()
+                    .map(|argument| context.sql_to_expr(argument, &no_columns));
+                let plan =
+                    unnest::plan(&self.0, arguments.collect::<Result<_>>()?, with_ordinality)?;
+                planned(mark_lateral(plan), alias)
+            }
+            other => Ok(RelationPlanning::Original(Box::new(other))),
+        }
+    }
+}
+
+impl Factors {
+    /// `SYSTEM` may keep or drop rows in blocks of any size, so it too decides for each row.
+    fn sample(
+        &self,
+        plan: LogicalPlan,
+        sample: TableSample,
+        context: &mut dyn RelationPlannerContext,
+    ) -> Result<LogicalPlan> {
+        let TableSample {
+            name: Some(TableSampleMethod::Bernoulli | TableSampleMethod::System),
+            quantity:
+                Some(TableSampleQuantity {
+                    value, unit: None, ..
+                }),
+            seed: None,
+            bucket: None,
+            offset: None,
+            ..
+        } = sample
+        else {
+            bail!(
+                NotSupported,
+                "TABLESAMPLE is supported only as BERNOULLI (percentage) or SYSTEM (percentage)"
+            );
+        };
+        let no_columns = DFSchema::empty();
+        let builder = Builder::new(&self.0, &no_columns);
+        let percentage = builder.typed(context.sql_to_expr(value, &no_columns)?)?;
+        if !percentage.ty.is_numeric() {
+            bail!(
+                TypeMismatch,
+                "Sample percentage must be a number, not {}",
+                percentage.ty
+            );
+        }
+        let fraction = match builder.cast(percentage, &Type::Double)?.constant() {
+            Some(ScalarValue::Float64(Some(percentage @ 0.0..=100.0))) => percentage / 100.0,
+            Some(_) => bail!(
+                NumericValueOutOfRange,
+                "Sample percentage must be between 0 and 100"
+            ),
+            None => bail!(
+                ExpressionNotConstant,
+                "Sample percentage must be a constant"
+            ),
+        };
+        LogicalPlanBuilder::from(plan)
+            .filter(random().lt(lit(fraction)))?
+            .build()
+    }
+}
