@@ -1,7 +1,8 @@
 """Wrong answers of Trino 434's that Sandbar does not copy.
 
 A pattern is matched against a case's SQL, in which each column stands replaced by its value in the
-row that differs. So one excuses those values only, and the other rows are still compared.
+row that differs. So one excuses those values only, and the other rows are still compared. A whole
+query is matched as it is written.
 """
 
 import re
@@ -27,6 +28,10 @@ BUGS = {
     "A filter's NOT IN with a zero keeps negative zero, unlike the same test in a projection": (
         r"WHERE k NOT IN \(.*(REAL|DOUBLE) '0'"
     ),
+    "NaN is IN a subquery that holds NaN in a projection, though not in a filter": (
+        r"^SELECT id, (real|double)_\d IN \(SELECT"
+    ),
+    "inverse_beta_cdf stops its search at nine digits": r"inverse_beta_cdf\(\d, \d, DOUBLE '0\.\d",
     "A precision in a format cuts a character in half": r"format\('%\.2s', 'a😀",
 }
 

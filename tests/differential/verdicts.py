@@ -3,6 +3,7 @@
 import itertools
 import math
 import re
+from collections import Counter
 from decimal import Decimal
 from enum import Enum
 from typing import Any
@@ -13,8 +14,15 @@ from tests.differential.trino_bugs import is_known_bug
 
 # Trino raises these before it reads a row, so no working query of a user's has them.
 ANALYSIS_ERRORS = {"TYPE_MISMATCH", "FUNCTION_NOT_FOUND", "AMBIGUOUS_FUNCTION_CALL", "SYNTAX_ERROR"}
-# These are Trino's own faults and limits, and say nothing about what is right.
-NO_ANSWER = {"GENERIC_INTERNAL_ERROR", "COMPILER_ERROR", "SERIALIZATION_ERROR", "NOT_SUPPORTED"}
+# These are Trino's own faults and limits, and say nothing about what is right. The only type
+# that it cannot find is one that it derives itself: a char of over 65,536.
+NO_ANSWER = {
+    "GENERIC_INTERNAL_ERROR",
+    "COMPILER_ERROR",
+    "SERIALIZATION_ERROR",
+    "NOT_SUPPORTED",
+    "TYPE_NOT_FOUND",
+}
 FINER_THAN_MICROSECONDS = re.compile(r"(time(?:stamp)?)\((?:[7-9]|1[0-2])\)")
 # Sums in another order and other mathematical libraries differ in their last digits.
 TOLERANCE = {"double": 1e-12, "real": 1e-6}
@@ -81,7 +89,7 @@ def differing_rows(case: Case, trino: Answer, sandbar: Answer) -> list[tuple[int
         return []
     want, got = trino.rows, sandbar.rows
     if not case.is_ordered:
-        want, got = sorted(want, key=repr), sorted(got, key=repr)
+        want, got = _without(want, got), _without(got, want)
     tolerance = TOLERANCE["real" if "real" in " ".join(trino.types) else "double"]
     is_quotient = " / " in case.template and trino.types != sandbar.types
     # A statistic that should be zero is what is left when large terms cancel.
@@ -102,6 +110,13 @@ def differing_rows(case: Case, trino: Answer, sandbar: Answer) -> list[tuple[int
 
     pairs = enumerate(itertools.zip_longest(want, got))
     return [(place, a, b) for place, (a, b) in pairs if not same(a, b)]
+
+
+def _without(rows: list[list[Any]], others: list[list[Any]]) -> list[list[Any]]:
+    """The rows that have no identical partner, sorted so that nearly equal ones pair up."""
+    by_text = {repr(row): row for row in rows}
+    left = Counter(map(repr, rows)) - Counter(map(repr, others))
+    return [by_text[text] for text in sorted(left.elements())]
 
 
 def _last_digit(number: Decimal) -> Decimal:
