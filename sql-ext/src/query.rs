@@ -41,6 +41,8 @@ pub enum Relation {
     Table {
         name: TableReference,
         as_of: Option<TimeTravel>,
+        /// The line and column of the name.
+        position: (u64, u64),
     },
     /// `TABLE(f(..))`, or just `f(..)`.
     Function(Invocation),

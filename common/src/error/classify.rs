@@ -7,7 +7,7 @@ use datafusion::sql::sqlparser::parser::ParserError;
 use super::wording::{plain, sql_types};
 use super::{Error, ErrorCode};
 use crate::error;
-use crate::names::nearest;
+use crate::names::near_miss;
 
 /// DataFusion tells these faults apart only by their wording. The first match decides.
 const PHRASES: &[(&str, ErrorCode)] = &[
@@ -19,7 +19,6 @@ const PHRASES: &[(&str, ErrorCode)] = &[
         "names given as column alias",
         ErrorCode::MismatchedColumnAliases,
     ),
-    ("For SELECT DISTINCT", ErrorCode::ExpressionNotInDistinct),
     (
         "Order by column out of bounds",
         ErrorCode::InvalidColumnReference,
@@ -111,11 +110,34 @@ fn from_message(message: &str) -> Error {
             sql_types(call)
         );
     }
+    if let Some((_, rest)) = message.split_once("While expanding wildcard, column \"")
+        && let Some((column, _)) = rest.split_once("\" must appear")
+    {
+        return error!(
+            ExpressionNotAggregate,
+            "'{}' must be an aggregate expression or appear in GROUP BY clause",
+            as_written(column)
+        );
+    }
+    if message.starts_with("For SELECT DISTINCT") {
+        return error!(
+            ExpressionNotInDistinct,
+            "For SELECT DISTINCT, ORDER BY expressions must appear in select list"
+        );
+    }
     let known = PHRASES.iter().find(|(phrase, _)| message.contains(phrase));
     Error::new(
         known.map_or(ErrorCode::GenericUserError, |(_, code)| *code),
         plain(message),
     )
+}
+
+/// Without the name that we gave a relation that has none.
+fn as_written(column: &str) -> &str {
+    match column.split_once('.') {
+        Some((table, name)) if table.starts_with('$') => name,
+        _ => column,
+    }
 }
 
 /// The physical planner dumps an expression that the optimizer could not plan away.
@@ -138,8 +160,8 @@ fn from_schema(error: &SchemaError) -> Error {
             field,
             valid_fields,
         } => {
-            let hint =
-                near_miss(field, valid_fields).map(|name| format!(". Did you mean '{name}'?"));
+            let hint = near_miss(&field.name, valid_fields.iter().map(Column::name))
+                .map(|name| format!(". Did you mean '{name}'?"));
             let (name, hint) = (field.flat_name(), hint.unwrap_or_default());
             error!(ColumnNotFound, "Column '{name}' cannot be resolved{hint}")
         }
@@ -150,12 +172,6 @@ fn from_schema(error: &SchemaError) -> Error {
             "Table name '{qualifier}' is used more than once. Give each an alias"
         ),
     }
-}
-
-fn near_miss<'a>(wanted: &Column, columns: &'a [Column]) -> Option<&'a str> {
-    let name = nearest(&wanted.name, columns.iter().map(Column::name))?;
-    let edits = strsim::damerau_levenshtein(&wanted.name, name);
-    (1..=name.len() / 3).contains(&edits).then_some(name)
 }
 
 fn from_arrow(error: &ArrowError) -> Error {

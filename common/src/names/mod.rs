@@ -66,3 +66,10 @@ pub fn nearest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) ->
         .into_iter()
         .min_by_key(|candidate| strsim::damerau_levenshtein(name, candidate))
 }
+
+/// The nearest candidate, if it is near enough for `name` to be a slip of the keyboard.
+pub fn near_miss<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let found = nearest(name, candidates)?;
+    let edits = strsim::damerau_levenshtein(name, found);
+    (1..=found.len() / 3).contains(&edits).then_some(found)
+}

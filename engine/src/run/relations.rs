@@ -8,7 +8,8 @@ use datafusion::catalog::TableProvider;
 use datafusion::common::TableReference;
 use futures::{StreamExt, TryStreamExt, stream};
 use sandbar_catalog::delta::{AsOf, HIDDEN_COLUMNS, MetadataTable, Snapshot};
-use sandbar_common::{Result, bail};
+use sandbar_common::names::near_miss;
+use sandbar_common::{ErrorCode, Result, bail};
 use sandbar_sql_ext::time::{UTC, timestamp_type};
 use sandbar_sql_ext::{Query, Relation, Source, TimeTravel};
 
@@ -38,7 +39,25 @@ impl Request {
 
     async fn source(&self, relation: &Relation, query: &Query) -> Result<Source> {
         let table = match relation {
-            Relation::Table { name, as_of } => self.table(name, as_of.as_ref()).await?,
+            Relation::Table {
+                name,
+                as_of,
+                position: (line, column),
+            } => match self.table(name, as_of.as_ref()).await {
+                Err(error) if error.code() == ErrorCode::TableNotFound => {
+                    let hint = self
+                        .similar_table(name)
+                        .await
+                        .map(|name| format!(". Did you mean '{name}'?"));
+                    bail!(
+                        TableNotFound,
+                        "line {line}:{column}: {}{}",
+                        error.message(),
+                        hint.unwrap_or_default()
+                    )
+                }
+                found => found?,
+            },
             Relation::Function(call) => Table::Computed(self.table_function(call).await?),
         };
         Ok(match table {
@@ -49,6 +68,15 @@ impl Request {
             Table::Delta(snapshot) => snapshot.provider(false).into(),
             Table::Computed(table) => table.into(),
         })
+    }
+
+    async fn similar_table(&self, name: &TableReference) -> Option<String> {
+        let name = self.qualify(name).ok()?;
+        let tables =
+            information_schema::tables(self.catalogs().get(&name.catalog).ok()?, &name.schema)
+                .await
+                .ok()?;
+        near_miss(&name.table, tables.iter().map(String::as_str)).map(Into::into)
     }
 
     pub(super) async fn table(

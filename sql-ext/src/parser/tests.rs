@@ -31,7 +31,7 @@ fn show(sql: &str) -> Show {
 /// The relations of a query, as text.
 fn relations(sql: &str) -> Vec<String> {
     let describe = |relation: &Relation| match relation {
-        Relation::Table { name, as_of } => match as_of {
+        Relation::Table { name, as_of, .. } => match as_of {
             None => name.to_string(),
             Some(TimeTravel::Version(version)) => format!("{name} version {}", version.0),
             Some(TimeTravel::Timestamp(time)) => format!("{name} time {}", time.0),
@@ -276,9 +276,8 @@ fn what_we_do_not_run_is_refused_by_name() {
         ("WITH w AS (DELETE FROM t) SELECT 1", "DELETE"),
         ("WITH w AS (SELECT 1) INSERT INTO t SELECT 1", "INSERT"),
         ("SELECT * FROM 'file:///x.parquet'", "path or URL"),
-        ("SELECT * FROM t TABLESAMPLE BERNOULLI (5)", "TABLESAMPLE"),
+        ("PREPARE p FROM EXECUTE q", "EXECUTE"),
         ("SELECT * FROM t FOR UPDATE", "FOR UPDATE"),
-        ("SELECT 1 EXCEPT ALL SELECT 1", "EXCEPT ALL"),
         ("SELECT 'a' COLLATE x", "'a' COLLATE x"),
         ("SELECT 2 ^ 3", "Operator ^"),
         ("SHOW CREATE VIEW v", "SHOW CREATE VIEW"),

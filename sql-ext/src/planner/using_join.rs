@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use datafusion::common::{Column, DFSchema, JoinType, Result};
+use datafusion::common::{Column, DFSchema, JoinType, Result, TableReference};
 use datafusion::logical_expr::planner::{
     PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning,
 };
@@ -132,7 +132,11 @@ fn plan(
         };
         output.push(match builder.output(shown) {
             column @ Expr::Column(_) => column,
-            converted => converted.alias(key),
+            // DataFusion lets no name be both with and without a table, and the next join has it with one.
+            converted => converted.alias_qualified(
+                Some(TableReference::bare(format!("$using {}", column(&left)?))),
+                key,
+            ),
         });
     }
     let columns = left

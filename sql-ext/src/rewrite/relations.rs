@@ -6,8 +6,8 @@ use std::ops::ControlFlow;
 
 use datafusion::common::TableReference;
 use datafusion::sql::sqlparser::ast::{
-    self, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, ObjectName, TableAlias,
-    TableFactor, TableSampleKind, TableVersion, VisitMut, VisitorMut,
+    self, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, ObjectName, Spanned,
+    TableAlias, TableFactor, TableSampleKind, TableVersion, VisitMut, VisitorMut,
 };
 use sandbar_common::{Error, Result, bail, error};
 
@@ -153,6 +153,7 @@ impl Lifter {
                 ..
             } => {
                 let name = object_name(written)?;
+                let start = written.span().start;
                 let as_of = version.take().map(time_travel).transpose()?;
                 let with_query = self.with_query(&name).filter(|_| args.is_none());
                 if as_of.is_some() && (with_query.is_some() || args.is_some()) {
@@ -172,7 +173,14 @@ impl Lifter {
                 }
                 match args.take() {
                     Some(args) => (Relation::Function(invocation(name, args.args)?), alias),
-                    None => (Relation::Table { name, as_of }, alias),
+                    None => (
+                        Relation::Table {
+                            name,
+                            as_of,
+                            position: (start.line, start.column),
+                        },
+                        alias,
+                    ),
                 }
             }
             TableFactor::TableFunction { expr, alias } => {

@@ -15,6 +15,7 @@ mod constructors;
 mod errors;
 mod keys;
 mod subqueries;
+mod volatile;
 
 use std::sync::Arc;
 
@@ -66,5 +67,6 @@ pub fn configure(mut builder: SessionStateBuilder, time_zone: &str) -> SessionSt
     rules.push(Arc::new(keys::NormalizeKeys));
     // After the keys, so that it moves them as they are and its own are left alone.
     rules.push(Arc::new(subqueries::Decorrelate));
+    rules.push(Arc::new(volatile::PinVolatileFilters));
     builder
 }

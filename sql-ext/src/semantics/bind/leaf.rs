@@ -1,5 +1,6 @@
 //! The parts of an expression that DataFusion has resolved: columns, parameters and subqueries.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
 use datafusion::common::{Column, DFSchema};
@@ -10,6 +11,7 @@ use sandbar_common::{Result, bail, error};
 
 use super::lift::{Clause, LEAF_QUOTE};
 use super::{Binder, Within, unsupported};
+use crate::functions::Lowering;
 use crate::semantics::Builder;
 use crate::semantics::compare::Nan;
 use crate::types::{Type, Typed};
@@ -78,6 +80,36 @@ impl Binder<'_> {
         parts[1..].iter().try_fold(value.clone(), |row, field| {
             self.builder.field_named(row, &field.value)
         })
+    }
+
+    /// DataFusion names an aggregate by its arguments, and gives many subqueries the same name.
+    pub(super) fn told_apart(&self, value: Typed) -> Typed {
+        let is_subquery = |expr: &Expr| {
+            matches!(
+                expr,
+                Expr::Exists(_)
+                    | Expr::InSubquery(_)
+                    | Expr::SetComparison(_)
+                    | Expr::ScalarSubquery(_)
+            )
+        };
+        let is_one = match &value.expr {
+            Expr::ScalarFunction(call) => call.name() == "nullable",
+            other => is_subquery(other),
+        };
+        if !is_one || !matches!(self.within, Within::Aggregate | Within::Window) {
+            return value;
+        }
+        let name = format!(
+            "subquery_{:x}",
+            BuildHasherDefault::<DefaultHasher>::default().hash_one(&value.expr)
+        );
+        let mut bound = self
+            .builder
+            .kernel(name, value.ty.clone(), |call| call.array(0))
+            .infallible();
+        bound.lowering = Lowering::Argument;
+        bound.call(vec![value])
     }
 
     fn subquery(&self, expr: &ast::Expr) -> Option<&Subquery> {

@@ -157,7 +157,7 @@ struct Binder<'a> {
 impl Binder<'_> {
     fn bind(&self, expr: &ast::Expr) -> Result<Typed> {
         let value = self.bind_here(expr).map_err(|error| located(error, expr))?;
-        self.builder.shortened(value)
+        self.builder.shortened(self.told_apart(value))
     }
 
     fn bind_all<'e>(&self, exprs: impl IntoIterator<Item = &'e ast::Expr>) -> Result<Vec<Typed>> {
