@@ -17,7 +17,7 @@ ADJUSTMENTS = (
     # grouping() in ORDER BY, of columns that are also in the output.
     ((70, 86), r"WHEN grouping\(\w+\)\+grouping\(\w+\) = 0", "WHEN lochierarchy = 0"),
 )
-# Q66 adds two rounded quotients, and the others multiply one by 100.
+# Q58 multiplies a rounded quotient by 100, and Q66 adds two.
 ROUNDINGS = {58: 100, 66: 2}
 PARENTHESES = r"\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)"
 AVERAGE = re.compile(rf"\bavg\s*({PARENTHESES})(?:\s*OVER\s*{PARENTHESES})?", re.IGNORECASE)
