@@ -35,6 +35,6 @@ def test_only_rows_that_tie_may_change_places():
     answer = Answer([a, b, c], ["text", "exact"], order_by=[1])
     assert answer.difference([b, a, c]) is None
     assert answer.difference([a, c, b]) == f"in column 1, expected {b}, got {c}"
-    assert answer.difference([a, a, c]) == f"expected {b}, got {a}"
+    assert answer.difference([a, a, c]) == f"in column 1, expected {b}, got {a}"
     assert answer.difference([a, b]) == "expected 3 rows, got 2"
     assert answer.difference([["a"], ["b"], ["c"]]) == "expected 2 columns, got 1"
