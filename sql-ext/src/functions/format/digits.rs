@@ -38,6 +38,11 @@ impl Digits {
         self.digits.len() - 1
     }
 
+    /// A decimal such as `0.00`, which Java takes for a very small number.
+    pub fn is_zero_with_places(&self) -> bool {
+        self.digits == b"0" && self.exponent < 0
+    }
+
     /// Keeps `count` digits, and rounds a tie up.
     pub fn round(&mut self, count: i64) {
         let kept = usize::try_from(count).ok();

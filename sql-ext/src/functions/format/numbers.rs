@@ -80,6 +80,7 @@ fn write_magnitude(out: &mut String, specifier: &Specifier, mut digits: Digits) 
     digits.round(significant);
     let fixed_places = match specifier.conversion {
         'f' => Some(precision),
+        'g' if digits.is_zero_with_places() => None,
         'g' if (-4..significant).contains(&digits.exponent) => {
             Some(significant - 1 - digits.exponent)
         }
