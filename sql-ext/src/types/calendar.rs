@@ -11,20 +11,17 @@ const DAYS_TO_EPOCH: i64 = 719_468;
 /// The year, month and day of a day since 1970-01-01.
 #[inline]
 pub fn civil_from_days(days: i64) -> (i64, u32, u32) {
-    let days = days + DAYS_TO_EPOCH;
-    let day_of_era = days.rem_euclid(DAYS_PER_ERA) as u32;
-    let year_of_era =
-        (day_of_era - day_of_era / 1460 + day_of_era / 36_524 - day_of_era / 146_096) / 365;
-    let day_of_year = day_of_era - (365 * year_of_era + year_of_era / 4 - year_of_era / 100);
-    let from_march = (5 * day_of_year + 2) / 153;
-    let day = day_of_year - (153 * from_march + 2) / 5 + 1;
-    let month = if from_march < 10 {
-        from_march + 3
-    } else {
-        from_march - 9
-    };
-    let year = days.div_euclid(DAYS_PER_ERA) * 400 + i64::from(year_of_era) + i64::from(month <= 2);
-    (year, month, day)
+    // Neri and Schneider's method has no branches. These eras put every date after year zero.
+    const ERAS: i64 = 1 << 20;
+    let quarter_days = 4 * (days + DAYS_TO_EPOCH + ERAS * DAYS_PER_ERA) as u64 + 3;
+    let century = quarter_days / DAYS_PER_ERA as u64;
+    let years = 2_939_745 * ((quarter_days % DAYS_PER_ERA as u64) | 3);
+    let day_of_year = years as u32 / 2_939_745 / 4;
+    let months = 2141 * day_of_year + 197_913;
+    let is_next_year = u32::from(day_of_year >= 306);
+    let year = (100 * century + (years >> 32)) as i64 + i64::from(is_next_year) - 400 * ERAS;
+    let day = (months & 0xFFFF) / 2141 + 1;
+    (year, (months >> 16) - 12 * is_next_year, day)
 }
 
 #[inline]

@@ -1,6 +1,9 @@
 //! The fields of dates, times and intervals, which `EXTRACT` reads too.
 
-use datafusion::arrow::array::ArrayRef;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, AsArray};
+use datafusion::arrow::datatypes::{Date32Type, Int64Type};
 use datafusion::logical_expr::Expr;
 use sandbar_common::Result;
 
@@ -119,7 +122,7 @@ fn date_field(
     let kernel = move |call: &Call| {
         let clock = Clock::of(call, 0);
         match call.types[0] {
-            Type::Date => call.map(|days: i32| Ok(field(days.into()))),
+            Type::Date => of_dates(call, field),
             _ => call.map(|time: i64| Ok(field(clock.local(time).div_euclid(MICROS_PER_DAY)))),
         }
     };
@@ -128,6 +131,14 @@ fn date_field(
         .fold(function.infallible(), |function, signature| {
             function.scalar(signature, kernel)
         })
+}
+
+/// Every number is a date, so the loop need not step around NULLs.
+fn of_dates(call: &Call, field: impl Fn(i64) -> i64) -> Result<ArrayRef> {
+    let dates = call.array(0)?;
+    let dates = dates.as_primitive::<Date32Type>();
+    let fields = dates.unary::<_, Int64Type>(|days| field(days.into()));
+    Ok(Arc::new(fields))
 }
 
 /// `field` takes milliseconds, which are negative only for a negative interval.
