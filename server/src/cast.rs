@@ -1,14 +1,34 @@
 //! Casts between Arrow's layouts that keep every value, or fail.
 
-use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions};
 use arrow::compute::{CastOptions, cast_with_options};
-use arrow::datatypes::{DataType, SchemaRef};
+use arrow::datatypes::{
+    DataType, DurationMillisecondType, IntervalMonthDayNano, IntervalMonthDayNanoType,
+    IntervalUnit, SchemaRef,
+};
 use arrow::error::ArrowError;
 
 /// Fails where Arrow's default would give NULL.
 pub fn cast_exactly(array: &ArrayRef, data_type: &DataType) -> Result<ArrayRef, ArrowError> {
     if array.data_type() == data_type {
         return Ok(array.clone());
+    }
+    // Arrow would put it all in nanoseconds, which shows as hours and ends at 292 years.
+    if let (Some(millis), DataType::Interval(IntervalUnit::MonthDayNano)) = (
+        array.as_primitive_opt::<DurationMillisecondType>(),
+        data_type,
+    ) {
+        const MILLIS_PER_DAY: i64 = 86_400_000;
+        let intervals = millis.try_unary::<_, IntervalMonthDayNanoType, _>(|millis| {
+            let days = i32::try_from(millis / MILLIS_PER_DAY);
+            let days = days.map_err(|_| {
+                ArrowError::ArithmeticOverflow("The interval has too many days".into())
+            });
+            days.map(|days| IntervalMonthDayNano::new(0, days, millis % MILLIS_PER_DAY * 1_000_000))
+        });
+        return Ok(Arc::new(intervals?));
     }
     let options = CastOptions {
         safe: false,

@@ -82,7 +82,7 @@ fn parameters<const N: usize>(columns: [ArrayRef; N]) -> RecordBatch {
 async fn results_have_no_view_or_dictionary_types() {
     let server = Server::with_demo_data();
     let client = &mut server.flight().await;
-    let sql = "SELECT *, ARRAY[page] AS pages, named_struct('page', page) AS nested, \"$path\" \
+    let sql = "SELECT *, ARRAY[page] AS pages, ROW(page) AS nested, \"$path\" \
                FROM web.clickstream";
     let mut prepared = client.prepare(sql.to_owned(), None).await.unwrap();
     let info = prepared.execute().await.unwrap();

@@ -167,7 +167,7 @@ async fn columns_have_trinos_names() {
 
 #[tokio::test]
 async fn parameters_take_their_types_from_where_they_stand() {
-    use DataType::{Boolean, Date32, Int32, Int64, Utf8};
+    use DataType::{Boolean, Date32, Int32, Int64, Utf8, Utf8View};
     let fixture = Fixture::with_versions(1).await;
     for (sql, declared, types) in [
         (
@@ -178,7 +178,7 @@ async fn parameters_take_their_types_from_where_they_stand() {
         (
             "SELECT $2::date, lower($3) WHERE $1",
             vec![],
-            vec![Boolean, Date32, Utf8],
+            vec![Boolean, Date32, DataType::Utf8View],
         ),
         (
             "SELECT $1 FROM t WHERE c0 IN (SELECT 1 WHERE 2 > $1)",

@@ -80,7 +80,11 @@ pub fn write_double<F: Into<f64>>(out: &mut String, value: F) {
     }
     let start = out.len();
     let _ = match size_of::<F>() == size_of::<f32>() {
-        true => write!(out, "{wide:.6e}"),
+        true => write!(
+            out,
+            "{:.6e}",
+            (wide as f32).to_string().parse().unwrap_or(wide)
+        ),
         false => write!(out, "{wide:e}"),
     };
     if !out[start..].contains('.') {
