@@ -105,10 +105,6 @@ impl Dialect for SandbarDialect {
         is_next.then(|| Ok(self.prec_value(Precedence::PlusMinus) - 1))
     }
 
-    fn supports_select_expr_star(&self) -> bool {
-        true
-    }
-
     fn supports_lambda_functions(&self) -> bool {
         true
     }

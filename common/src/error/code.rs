@@ -105,6 +105,7 @@ error_codes! {
     InvalidCastArgument      "INVALID_CAST_ARGUMENT"       User      "22P02" InvalidArgument;
     DivisionByZero           "DIVISION_BY_ZERO"            User      "22012" InvalidArgument;
     NumericValueOutOfRange   "NUMERIC_VALUE_OUT_OF_RANGE"  User      "22003" InvalidArgument;
+    InvalidLabel             "INVALID_LABEL"               User      "42601" InvalidArgument;
     InvalidPath              "INVALID_PATH"                User      "42601" InvalidArgument;
     PathEvaluation           "PATH_EVALUATION_ERROR"       User      "22000" InvalidArgument;
     JsonInputConversion      "JSON_INPUT_CONVERSION_ERROR" User      "22032" InvalidArgument;

@@ -32,6 +32,7 @@ pub(crate) use crate::Session;
 pub(crate) use datetime::Clock;
 pub(crate) use framework::*;
 pub use reference::{FunctionSummary, listing};
+pub(crate) use window::Pattern;
 
 pub(crate) static REGISTRY: LazyLock<Registry> = LazyLock::new(|| {
     let mut registry = Registry::default();

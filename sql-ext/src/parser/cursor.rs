@@ -23,13 +23,14 @@ pub(super) struct Cursor<'a> {
 impl<'a> Cursor<'a> {
     pub fn new(dialect: &'a SandbarDialect, mut tokens: Vec<TokenWithSpan>) -> Result<Self> {
         let spellings = tokens::fold_case(&mut tokens);
+        let mut tokens = super::row_patterns::respell(tokens)?;
         let parameter_count = tokens::number_parameters(&mut tokens)?;
         let has_dollar_name = tokens
             .iter()
             .any(|token| matches!(&token.token, Token::Word(word) if word.value.starts_with('$')));
         let parser = Parser::new(dialect)
             .with_recursion_limit(limits::MAX_RECURSION)
-            .with_tokens_with_locations(query_forms::respell(tokens::respell_time_travel(tokens))?);
+            .with_tokens_with_locations(query_forms::respell(tokens::respell_time_travel(tokens)));
         Ok(Self {
             parser,
             spellings,

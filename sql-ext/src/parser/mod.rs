@@ -6,6 +6,7 @@ mod cursor;
 pub(crate) mod limits;
 mod prepared;
 mod query_forms;
+mod row_patterns;
 mod session_commands;
 pub(crate) mod sql_json;
 pub(crate) mod string_calls;
@@ -21,7 +22,7 @@ use sandbar_common::{Error, Result, error};
 use crate::Statement;
 use crate::dialect::SandbarDialect;
 use cursor::Cursor;
-pub(crate) use query_forms::DISTINCT_QUOTE;
+pub(crate) use query_forms::MARK_QUOTE;
 pub(crate) use tokens::Spellings;
 
 /// Parses statements that semicolons separate. Empty ones are left out.

@@ -1,13 +1,13 @@
 //! Respells, as tokens that sqlparser reads, the forms of Trino's queries that it does not.
 
 use datafusion::sql::sqlparser::keywords::Keyword::{self, *};
-use datafusion::sql::sqlparser::tokenizer::{Location, Span, Token, TokenWithSpan};
-use sandbar_common::{Result, bail};
+use datafusion::sql::sqlparser::tokenizer::{Span, Token, TokenWithSpan};
 
-/// The quote of the name that stands first in `GROUP BY` for its `DISTINCT`. No other name has it.
-pub(crate) const DISTINCT_QUOTE: char = '[';
+/// The quote of the names that stand for the `DISTINCT` of `GROUP BY` and the `*` of `(row).*`.
+/// No name that a user writes has it.
+pub(crate) const MARK_QUOTE: char = '[';
 
-pub(super) fn respell(tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>> {
+pub(super) fn respell(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
     let closers = closers(&tokens);
     let mut respelt = Vec::with_capacity(tokens.len());
     // How many parentheses to add before the token at each position: to close, and then to open.
@@ -52,32 +52,19 @@ pub(super) fn respell(tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>> 
             }
             DISTINCT if follows_group_by => {
                 respelt.extend(
-                    [
-                        Token::make_word("distinct", Some(DISTINCT_QUOTE)),
-                        Token::Comma,
-                    ]
-                    .map(spell),
+                    [Token::make_word("distinct", Some(MARK_QUOTE)), Token::Comma].map(spell),
                 );
                 continue;
             }
             // Trino's default. On its own, it is Spark's "all other items".
             ALL if follows_group_by && !ends_list(&tokens, position + 1) => continue,
-            MATCH_RECOGNIZE if *next == Token::LParen => {
-                let Location { line, column } = token.span.start;
-                bail!(
-                    NotSupported,
-                    "line {line}:{column}: MATCH_RECOGNIZE is not supported"
-                );
-            }
-            PATTERN
-                if *next == Token::LParen
-                    && closers[position + 1]
-                        .is_some_and(|end| is_word(&tokens, end + 1, &["define", "subset"])) =>
+            _ if token.token == Token::Mul
+                && let [.., operand, period] = &tokens[..position]
+                && period.token == Token::Period
+                && matches!(operand.token, Token::RParen | Token::RBracket) =>
             {
-                bail!(
-                    NotSupported,
-                    "Row pattern recognition (MATCH_RECOGNIZE) in a window is not supported"
-                );
+                respelt.push(spell(Token::make_word("*", Some(MARK_QUOTE))));
+                continue;
             }
             _ => {}
         }
@@ -87,7 +74,7 @@ pub(super) fn respell(tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>> 
         TokenWithSpan::new(Token::RParen, Span::empty()),
         added[tokens.len()].0,
     ));
-    Ok(respelt)
+    respelt
 }
 
 fn keyword_at(tokens: &[TokenWithSpan], position: usize) -> Keyword {
@@ -97,10 +84,6 @@ fn keyword_at(tokens: &[TokenWithSpan], position: usize) -> Keyword {
         }
         _ => NoKeyword,
     }
-}
-
-fn is_word(tokens: &[TokenWithSpan], position: usize, words: &[&str]) -> bool {
-    matches!(tokens.get(position).map(|token| &token.token), Some(Token::Word(word)) if words.contains(&word.value.as_str()))
 }
 
 /// For each opening bracket, the position of the one that closes it.

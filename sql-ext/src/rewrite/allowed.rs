@@ -178,7 +178,8 @@ fn check_factor(factor: &TableFactor) -> Result<usize> {
         TableFactor::JsonTable { .. } | TableFactor::OpenJsonTable { .. } => "JSON_TABLE",
         TableFactor::Pivot { .. } => "PIVOT",
         TableFactor::Unpivot { .. } => "UNPIVOT",
-        TableFactor::MatchRecognize { .. } => "MATCH_RECOGNIZE",
+        // It becomes five queries, one inside the other.
+        TableFactor::MatchRecognize { .. } => return Ok(15),
         TableFactor::XmlTable { .. } => "XMLTABLE",
         TableFactor::SemanticView { .. } => "SEMANTIC_VIEW",
     };

@@ -8,7 +8,7 @@ use datafusion::sql::sqlparser::parser::Parser;
 use itertools::Itertools;
 use sandbar_common::{Result, bail, error};
 
-use crate::parser::DISTINCT_QUOTE;
+use crate::parser::MARK_QUOTE;
 use crate::parser::limits::{MAX_GROUPING_KEYS, MAX_GROUPING_SETS};
 
 pub(super) fn expand(select: &mut Select) -> Result<()> {
@@ -16,7 +16,7 @@ pub(super) fn expand(select: &mut Select) -> Result<()> {
         return Ok(());
     };
     let is_grouped = !elements.is_empty() || select.having.is_some();
-    let is_distinct = matches!(elements.first(), Some(Expr::Identifier(name)) if name.quote_style == Some(DISTINCT_QUOTE));
+    let is_distinct = matches!(elements.first(), Some(Expr::Identifier(name)) if name.quote_style == Some(MARK_QUOTE));
     if is_distinct {
         elements.remove(0);
     }

@@ -5,6 +5,7 @@ mod arguments;
 mod column_names;
 mod grouping;
 pub(crate) mod hidden_columns;
+mod match_recognize;
 mod relations;
 mod row_fields;
 mod spellings;
@@ -27,6 +28,7 @@ pub(crate) fn query(
 ) -> Result<(Vec<Relation>, ColumnNames)> {
     // First, because it also bounds the height of the tree.
     allowed::check(tree)?;
+    match_recognize::rewrite(tree)?;
     let column_names = column_names::assign(tree, spellings);
     row_fields::separate(tree)?;
     spellings::respell(tree)?;

@@ -15,6 +15,7 @@ use datafusion::sql::sqlparser::ast::{
 use sandbar_common::{Error, Result, bail};
 
 use super::{flow, invented_alias, outcome};
+use crate::parser::MARK_QUOTE;
 
 pub(super) fn separate(tree: &mut Query) -> Result<()> {
     let mut tables = Tables::default();
@@ -78,18 +79,26 @@ impl Separator {
     }
 
     fn expand_rows(&self, select: &mut Select) -> Result<()> {
-        use SelectItemQualifiedWildcardKind::{Expr as Row, ObjectName};
+        use SelectItemQualifiedWildcardKind::ObjectName;
         let has_wildcard = select
             .projection
             .iter()
             .any(|item| matches!(item, SelectItem::Wildcard(_)));
         for item in &mut select.projection {
-            let SelectItem::QualifiedWildcard(prefix, _) = item else {
-                continue;
-            };
-            let row = match prefix {
-                Row(row) => row.clone(),
-                ObjectName(name) => {
+            let row = match item {
+                SelectItem::ExprWithAlias {
+                    expr: Expr::CompoundFieldAccess { root, access_chain },
+                    ..
+                } if let [path @ .., AccessExpr::Dot(Expr::Identifier(last))] =
+                    &access_chain[..]
+                    && last.quote_style == Some(MARK_QUOTE) =>
+                {
+                    Expr::CompoundFieldAccess {
+                        root: root.clone(),
+                        access_chain: path.to_vec(),
+                    }
+                }
+                SelectItem::QualifiedWildcard(ObjectName(name), _) => {
                     let parts: Vec<Ident> = name
                         .0
                         .iter()
@@ -102,6 +111,7 @@ impl Separator {
                         _ => continue,
                     }
                 }
+                _ => continue,
             };
             if has_wildcard {
                 bail!(
@@ -110,7 +120,10 @@ impl Separator {
                 );
             }
             let alias = invented_alias(format_args!("row{}", select.from.len()));
-            *prefix = ObjectName(vec![alias.name.clone()].into());
+            *item = SelectItem::QualifiedWildcard(
+                ObjectName(vec![alias.name.clone()].into()),
+                Default::default(),
+            );
             let relation = TableFactor::UNNEST {
                 alias: Some(alias),
                 array_exprs: vec![Expr::Array(ast::Array {

@@ -8,10 +8,11 @@ use datafusion::arrow::buffer::NullBuffer;
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::functions::core::expr_fn::nullif;
-use datafusion::functions_aggregate::count::count_udaf;
+
 use datafusion::logical_expr::{Expr, lit};
 use sandbar_common::Result;
 
+use super::sum::count_of;
 use super::{Fold, Partial, fold, native};
 use crate::functions::{Registry, Site};
 use crate::types::Type;
@@ -21,7 +22,7 @@ pub(super) fn define(registry: &mut Registry) {
         .function("count_if", "The number of values that are true.")
         .aggregate("(boolean) -> bigint", |site| {
             let only_true = nullif(site.args[0].expr.clone(), lit(false));
-            site.aggregate(count_udaf(), vec![only_true])
+            count_of(site, only_true)
         });
     registry
         .function("bool_and", "Whether every value is true.")

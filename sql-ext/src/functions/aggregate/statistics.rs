@@ -8,11 +8,11 @@ use datafusion::arrow::array::{ArrayRef, Float64Array};
 use datafusion::arrow::buffer::NullBuffer;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::functions::math::expr_fn::{exp, ln};
-use datafusion::functions_aggregate::count::count_udaf;
+
 use datafusion::logical_expr::{Expr, cast};
 use sandbar_common::Result;
 
-use super::sum::sum_of_doubles;
+use super::sum::{count_of, sum_of_doubles};
 use super::{Fold, fold, native};
 use crate::functions::{Registry, Site};
 use crate::types::Type;
@@ -140,7 +140,7 @@ fn on_doubles(site: &Site, name: &str, statistic: impl Fold) -> Result<Expr> {
 
 fn geometric_mean(site: &Site) -> Result<Expr> {
     let logarithms = ln(as_doubles(site)?.remove(0));
-    let count = site.aggregate(count_udaf(), vec![logarithms.clone()])?;
+    let count = count_of(site, logarithms.clone())?;
     let mean = sum_of_doubles(site, "sum", logarithms)? / cast(count, DataType::Float64);
     Ok(as_result(site, exp(mean)))
 }

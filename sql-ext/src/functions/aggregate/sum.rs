@@ -26,9 +26,7 @@ pub(super) fn define(registry: &mut Registry) {
             "count",
             "The number of rows, or of values that are not NULL.",
         )
-        .aggregate("() -> bigint", |site| {
-            site.aggregate(count_udaf(), vec![lit(1i64)])
-        })
+        .aggregate("() -> bigint", |site| count_of(site, lit(1i64)))
         .aggregate("(T) -> bigint", count);
     registry
         .function("sum", "The sum. Overflow is an error.")
@@ -67,7 +65,16 @@ pub(super) fn define(registry: &mut Registry) {
 }
 
 fn count(site: &Site) -> Result<Expr> {
-    site.aggregate(count_udaf(), site.exprs())
+    count_of(site, site.args[0].expr.clone())
+}
+
+pub(super) fn count_of(site: &Site, values: Expr) -> Result<Expr> {
+    let mut count = site.aggregate(count_udaf(), vec![values])?;
+    // DataFusion would take the keys for more values to count.
+    if let Expr::AggregateFunction(call) = &mut count {
+        call.params.order_by.clear();
+    }
+    Ok(count)
 }
 
 fn sum(site: &Site) -> Result<Expr> {

@@ -12,6 +12,7 @@ use datafusion::logical_expr::{
 };
 use sandbar_common::{Result, bail};
 
+use super::matches::{matches, result_type};
 use crate::functions::nested::{NO_VALUE, chain, is_null, pick};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -19,6 +20,7 @@ pub(super) enum Kind {
     Lag,
     Lead,
     LastValue,
+    Matches,
     NthValue,
     Ntile,
 }
@@ -29,6 +31,7 @@ impl Kind {
             Self::Lag => "lag",
             Self::Lead => "lead",
             Self::LastValue => "last_value",
+            Self::Matches => "matches",
             Self::NthValue => "nth_value",
             Self::Ntile => "ntile",
         }
@@ -58,8 +61,10 @@ impl WindowUDFImpl for Function {
     }
 
     fn field(&self, args: WindowUDFFieldArgs) -> common::Result<FieldRef> {
-        let first = args.input_fields().first();
-        let data_type = first.map_or(DataType::Null, |field| field.data_type().clone());
+        let data_type = match (self.kind, args.input_fields().first()) {
+            (Kind::Matches, _) => result_type(),
+            (_, first) => first.map_or(DataType::Null, |field| field.data_type().clone()),
+        };
         Ok(Arc::new(Field::new(args.name(), data_type, true)))
     }
 
@@ -166,6 +171,7 @@ impl PartitionEvaluator for Evaluator {
 
     fn evaluate_all(&mut self, arguments: &[ArrayRef], rows: usize) -> common::Result<ArrayRef> {
         Ok(match self.kind {
+            Kind::Matches => matches(arguments, rows),
             Kind::Ntile => ntile(&arguments[0], rows as i64),
             _ => self.shifted(arguments, rows),
         }?)

@@ -2,6 +2,8 @@
 //! with constant offsets and defaults, and with NULLs respected.
 
 mod evaluators;
+mod matches;
+mod pattern;
 
 use datafusion::common::ScalarValue;
 use datafusion::functions_window::cume_dist::cume_dist_udwf;
@@ -14,6 +16,7 @@ use sandbar_common::Result;
 
 use crate::functions::{Registry, Site};
 use evaluators::Kind;
+pub use pattern::Pattern;
 
 pub(super) fn define(registry: &mut Registry) {
     registry.topic("Window");
@@ -47,6 +50,11 @@ pub(super) fn define(registry: &mut Registry) {
             "The share of rows that sort before this one or with it.",
         )
         .window("() -> double", |site| site.window(cume_dist_udwf(), vec![]));
+    registry
+        .function("$matches", "Runs the pattern of MATCH_RECOGNIZE.")
+        .window("(varchar, array(boolean)) -> row(bigint,varchar)", |site| {
+            site.window(Kind::Matches.udwf(), site.exprs())
+        });
     registry
         .function("ntile", "Which of `n` even buckets the row is in, from 1.")
         .window("(bigint) -> bigint", |site| {

@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    AccessExpr, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Query, Value, VisitMut, VisitorMut,
+    AccessExpr, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Query, Value,
+    VisitMut, VisitorMut,
 };
 use itertools::Itertools;
 use sandbar_common::{Error, Result, bail};
@@ -48,7 +49,12 @@ fn walk(expr: &mut Expr, visit: impl FnMut(&mut Expr) -> Result<()>) -> Result<(
 
 /// The name and the arguments of a call; an empty name for anything else.
 fn call(expr: &Expr) -> (&str, Vec<&Expr>) {
-    let Expr::Function(Function { name, args: FunctionArguments::List(list), .. }) = expr else {
+    let Expr::Function(Function {
+        name,
+        args: FunctionArguments::List(list),
+        ..
+    }) = expr
+    else {
         return ("", Vec::new());
     };
     let arguments = list.args.iter().filter_map(|argument| match argument {
@@ -60,7 +66,10 @@ fn call(expr: &Expr) -> (&str, Vec<&Expr>) {
 }
 
 fn is_aggregate(name: &str) -> bool {
-    !name.is_empty() && REGISTRY.find(name).is_ok_and(|function| function.is_aggregate())
+    !name.is_empty()
+        && REGISTRY
+            .find(name)
+            .is_ok_and(|function| function.is_aggregate())
 }
 
 fn depends_on_match(name: &str) -> bool {
@@ -70,17 +79,29 @@ fn depends_on_match(name: &str) -> bool {
 impl Navigations {
     /// `subsets` is as in `u = ( a , b ) , v = ( c )`.
     pub fn new(labels: &[String], subsets: &str) -> Result<Self> {
-        let primary = labels.iter().map(|label| (label.clone(), vec![label.clone()]));
+        let primary = labels
+            .iter()
+            .map(|label| (label.clone(), vec![label.clone()]));
         let mut variables: HashMap<_, _> = primary.collect();
         for subset in subsets.split_terminator(')') {
-            let mut names = subset.split([' ', '=', '(', ',']).filter(|it| !it.is_empty()).map(str::to_owned);
+            let mut names = subset
+                .split([' ', '=', '(', ','])
+                .filter(|it| !it.is_empty())
+                .map(str::to_owned);
             let (name, members) = (names.next().unwrap_or_default(), names.collect_vec());
             let is_known = !members.is_empty() && members.iter().all(|it| labels.contains(it));
             if !is_known || variables.insert(name.clone(), members).is_some() {
-                bail!(InvalidLabel, "SUBSET '{name}' needs a new name, and variables of the PATTERN");
+                bail!(
+                    InvalidLabel,
+                    "SUBSET '{name}' needs a new name, and variables of the PATTERN"
+                );
             }
         }
-        Ok(Self { variables, shifts: Vec::new(), aggregates: Vec::new() })
+        Ok(Self {
+            variables,
+            shifts: Vec::new(),
+            aggregates: Vec::new(),
+        })
     }
 
     pub fn lower_definition(&mut self, definition: &mut Expr, label: &str) -> Result<()> {
@@ -107,7 +128,9 @@ impl Navigations {
                     return Ok(());
                 }
                 (("first" | "last" | "prev" | "next" | "classifier", _), _)
-                | (_, Expr::Identifier(_) | Expr::CompoundIdentifier(_)) => self.navigate(expr.clone())?,
+                | (_, Expr::Identifier(_) | Expr::CompoundIdentifier(_)) => {
+                    self.navigate(expr.clone())?
+                }
                 (_, Expr::CompoundFieldAccess { .. }) => {
                     return unsupported("A subscript or a field outside FIRST or LAST");
                 }
@@ -132,15 +155,19 @@ impl Navigations {
                 }
                 Some(variable)
             }
-            Expr::CompoundFieldAccess { root, access_chain } => match (root.as_ref(), access_chain.first()) {
-                (Expr::Identifier(name), Some(AccessExpr::Dot(first))) if is_variable(&name.value) => {
-                    let variable = name.value.clone();
-                    **root = first.clone();
-                    access_chain.remove(0);
-                    Some(variable)
+            Expr::CompoundFieldAccess { root, access_chain } => {
+                match (root.as_ref(), access_chain.first()) {
+                    (Expr::Identifier(name), Some(AccessExpr::Dot(first)))
+                        if is_variable(&name.value) =>
+                    {
+                        let variable = name.value.clone();
+                        **root = first.clone();
+                        access_chain.remove(0);
+                        Some(variable)
+                    }
+                    _ => None,
                 }
-                _ => None,
-            },
+            }
             _ => None,
         }
     }
@@ -156,12 +183,18 @@ impl Navigations {
                     variable
                 }
                 (name, _) if depends_on_match(name) || matches!(name, "prev" | "next") => {
-                    return unsupported(&format!("{} inside a navigation or an aggregate", name.to_uppercase()));
+                    return unsupported(&format!(
+                        "{} inside a navigation or an aggregate",
+                        name.to_uppercase()
+                    ));
                 }
                 _ => self.unqualify(expr),
             };
             if variable.is_some_and(|it| *found.get_or_insert_with(|| it.clone()) != it) {
-                bail!(InvalidArguments, "The columns of one call must have the same pattern variable");
+                bail!(
+                    InvalidArguments,
+                    "The columns of one call must have the same pattern variable"
+                );
             }
             Ok(())
         })?;
@@ -174,11 +207,17 @@ impl Navigations {
         let (mut value, offset) = match arguments[..] {
             [value] => (value.clone(), expression("1", [])?),
             [value, offset @ Expr::Value(_)] => (value.clone(), offset.clone()),
-            _ => bail!(InvalidFunctionArgument, "{name} takes a value, and a number of rows"),
+            _ => bail!(
+                InvalidFunctionArgument,
+                "{name} takes a value, and a number of rows"
+            ),
         };
         let variable = self.of_one_row(&mut value, true)?;
         let function = if name == "prev" { "lag" } else { "lead" };
-        let shift = expression(&format!("{function}($1, $2) OVER (ORDER BY 1 = 1)"), [value, offset])?;
+        let shift = expression(
+            &format!("{function}($1, $2) OVER (ORDER BY 1 = 1)"),
+            [value, offset],
+        )?;
         let name = format!("$shift{}", self.shifts.len());
         *expr = column(&name);
         self.shifts.push((name, shift));
@@ -200,31 +239,46 @@ impl Navigations {
             }
             _ => self.of_one_row(&mut value, false)?,
         };
-        self.on_rows_of(variable, expression(&format!(r#"{function}($1, "$row")"#), [value])?)
+        self.on_rows_of(
+            variable,
+            expression(&format!(r#"{function}($1, "$row")"#), [value])?,
+        )
     }
 
     fn aggregate(&self, mut aggregate: Expr) -> Result<Expr> {
         let mut variables = Vec::new();
-        if let Expr::Function(Function { args: FunctionArguments::List(list), filter, within_group, .. }) = &mut aggregate {
-            if filter.is_some() || !within_group.is_empty() || !list.clauses.is_empty() || list.duplicate_treatment.is_some() {
+        if let Expr::Function(Function {
+            args: FunctionArguments::List(list),
+            filter,
+            within_group,
+            ..
+        }) = &mut aggregate
+        {
+            if filter.is_some()
+                || !within_group.is_empty()
+                || !list.clauses.is_empty()
+                || list.duplicate_treatment.is_some()
+            {
                 return unsupported("An aggregate with DISTINCT, ORDER BY or FILTER");
             }
             for argument in &mut list.args {
-                match argument {
-                    FunctionArg::Unnamed(FunctionArgExpr::Expr(value)) => variables.extend(self.of_one_row(value, false)?),
-                    FunctionArg::Unnamed(FunctionArgExpr::QualifiedWildcard(name)) => {
-                        variables.push(name.to_string());
-                        *argument = FunctionArg::Unnamed(FunctionArgExpr::Wildcard);
-                    }
-                    _ => {}
+                if let FunctionArg::Unnamed(FunctionArgExpr::Expr(value)) = argument {
+                    variables.extend(self.of_one_row(value, false)?);
                 }
             }
-            if let Expr::Function(Function { args: FunctionArguments::List(ordered), .. }) = expression(r#"f(1 ORDER BY "$row")"#, [])? {
+            if let Expr::Function(Function {
+                args: FunctionArguments::List(ordered),
+                ..
+            }) = expression(r#"f(1 ORDER BY "$row")"#, [])?
+            {
                 list.clauses = ordered.clauses;
             }
         }
         if !variables.iter().all_equal() {
-            bail!(InvalidArguments, "The columns of one call must have the same pattern variable");
+            bail!(
+                InvalidArguments,
+                "The columns of one call must have the same pattern variable"
+            );
         }
         self.on_rows_of(variables.pop(), aggregate)
     }
@@ -235,8 +289,14 @@ impl Navigations {
             let Some(labels) = self.variables.get(&variable) else {
                 bail!(InvalidLabel, "'{variable}' is not a pattern variable");
             };
-            let labels = labels.iter().map(|it| Expr::value(Value::SingleQuotedString(it.to_uppercase())));
-            condition = Expr::InList { expr: Box::new(column("$label")), list: labels.collect(), negated: false };
+            let labels = labels
+                .iter()
+                .map(|it| Expr::value(Value::SingleQuotedString(it.to_uppercase())));
+            condition = Expr::InList {
+                expr: Box::new(column("$label")),
+                list: labels.collect(),
+                negated: false,
+            };
         }
         if let Expr::Function(function) = &mut aggregate {
             function.filter = Some(Box::new(condition));
