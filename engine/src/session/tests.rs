@@ -178,12 +178,12 @@ async fn parameters_take_their_types_from_where_they_stand() {
         (
             "SELECT $2::date, lower($3) WHERE $1",
             vec![],
-            vec![Boolean, Date32, DataType::Utf8View],
+            vec![Boolean, Date32, Utf8View],
         ),
         (
             "SELECT $1 FROM t WHERE c0 IN (SELECT 1 WHERE 2 > $1)",
             vec![],
-            vec![Int64],
+            vec![Int32],
         ),
         (
             "SELECT * FROM t WHERE c0 = $1",
