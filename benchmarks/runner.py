@@ -1,6 +1,7 @@
 """Times one engine on one workload in a process of its own, and checks every run's rows."""
 
 import pickle
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -16,6 +17,9 @@ from benchmarks.results import EngineResult, QueryResult
 from benchmarks.workload import Workload
 from benchmarks.workspace import CHECKOUT
 
+# One start is too noisy: in a virtual machine, memory that has lain idle is slow to touch.
+STARTS = 7
+
 
 def measure(
     engine: Engine, workload: Workload, answers: dict[str, Answer], options: Options
@@ -25,8 +29,11 @@ def measure(
     result = EngineResult({query.name: QueryResult() for query in workload.queries})
     batches = [workload.queries]
     if workload.process_per_query:
-        batches = [(query,) for query in workload.queries]
+        batches = [(query,) for query in workload.queries for _ in range(STARTS)]
+    first_runs: dict[str, list[float]] = {query.name: [] for query in workload.queries}
     for queries in batches:
+        for query in queries:
+            result.queries[query.name].seconds.clear()
         with tempfile.TemporaryDirectory(dir=options.workspace.root, prefix="scratch-") as scratch:
             part = replace(workload, queries=queries)
             job = Job(engine, part, options.repeats, program, options.settings, Path(scratch))
@@ -39,7 +46,8 @@ def measure(
                 outcome.seconds.clear()
                 outcome.problem = outcome.problem or f"the engine ended with status {status}"
             elif workload.process_per_query:
-                outcome.seconds[0] += result.open_seconds or 0
+                first_runs[query.name].append(outcome.seconds[0] + (result.open_seconds or 0))
+                outcome.seconds[0] = statistics.median(first_runs[query.name])
     return replace(result, open_seconds=None) if workload.process_per_query else result
 
 

@@ -80,6 +80,13 @@ ENGINES = {
             reads_s3=True,
         ),
         Engine(
+            "sandbar-postgres",
+            "over the Postgres protocol, through psycopg",
+            "driver",
+            "sandbar.over_postgres",
+            reads_s3=True,
+        ),
+        Engine(
             "sandbar-psql",
             "through real psql, whose start is in each time",
             "driver",

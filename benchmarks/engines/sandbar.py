@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
+import psycopg
+
 from benchmarks.engines import Connection, Job, arrow_rows
 from benchmarks.services.sandbar import Sandbar, parse_csv, run_sandbar, write_catalog
 from benchmarks.sql import register_table
@@ -21,6 +23,15 @@ def over_flight(job: Job) -> Iterator[Connection[Any]]:
 def without_cache(job: Job) -> Iterator[Connection[Any]]:
     with _serve(replace(job, settings=[*job.settings, "cache.max-size=0B"])) as (_, connection):
         yield connection
+
+
+@contextmanager
+def over_postgres(job: Job) -> Iterator[Connection[Any]]:
+    with (
+        _serve(job) as (server, connection),
+        psycopg.connect(server.postgres_uri, autocommit=True, prepare_threshold=None) as client,
+    ):
+        yield replace(connection, execute=lambda sql: client.execute(sql).fetchall(), rows=list)
 
 
 @contextmanager
