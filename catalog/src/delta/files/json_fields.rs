@@ -4,7 +4,6 @@ use std::borrow::Cow;
 use std::fmt;
 
 use arrow::array::{StringArray, StringBuilder};
-use foldhash::HashMap;
 use serde::Deserialize;
 use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, Visitor};
 use serde_json::value::RawValue;
@@ -17,9 +16,7 @@ pub(super) fn extract<'a>(
 ) -> Vec<StringArray> {
     let mut wanted = Wanted::default();
     for (slot, path) in paths.iter().enumerate() {
-        let leaf = path
-            .iter()
-            .fold(&mut wanted, |at, name| at.fields.entry(name).or_default());
+        let leaf = path.iter().fold(&mut wanted, |at, name| at.add(name));
         leaf.slots.push(slot);
     }
     let mut texts: Vec<_> = paths.iter().map(|_| StringBuilder::new()).collect();
@@ -51,7 +48,25 @@ struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 struct Wanted<'a> {
     /// The paths that end here.
     slots: Vec<usize>,
-    fields: HashMap<&'a str, Wanted<'a>>,
+    /// So few that a search beats hashing.
+    fields: Vec<(&'a str, Wanted<'a>)>,
+}
+
+impl<'a> Wanted<'a> {
+    fn position(&self, name: &str) -> Option<usize> {
+        // Names that differ mostly do so in their length or last byte, which spares a call.
+        let end = |name: &str| (name.len(), name.bytes().next_back());
+        let is_same = |other: &str| end(other) == end(name) && other == name;
+        self.fields.iter().position(|(other, _)| is_same(other))
+    }
+
+    fn add(&mut self, name: &'a str) -> &mut Self {
+        let position = self.position(name).unwrap_or_else(|| {
+            self.fields.push((name, Self::default()));
+            self.fields.len() - 1
+        });
+        &mut self.fields[position].1
+    }
 }
 
 struct Finder<'a, 'j>(&'a Wanted<'a>, &'a mut [Option<&'j RawValue>]);
@@ -80,8 +95,8 @@ impl<'j> Visitor<'j> for Finder<'_, 'j> {
 
     fn visit_map<A: MapAccess<'j>>(self, mut object: A) -> Result<(), A::Error> {
         while let Some(Text(name)) = object.next_key()? {
-            match self.0.fields.get(&*name) {
-                Some(wanted) => object.next_value_seed(Finder(wanted, self.1))?,
+            match self.0.position(&name) {
+                Some(at) => object.next_value_seed(Finder(&self.0.fields[at].1, self.1))?,
                 None => object.next_value().map(|IgnoredAny| ())?,
             }
         }

@@ -17,30 +17,28 @@ use crate::delta::table::TableAccess;
 
 /// `base` is an earlier version with the same columns, and its files.
 pub(in crate::delta) async fn list(
-    table: &TableAccess,
+    table: &Arc<TableAccess>,
     snapshot: &SnapshotRef,
     base: Option<(u64, Arc<FileSet>)>,
 ) -> Result<FileSet> {
     if let Some((version, base)) = base {
-        let (snapshot, files) = (Arc::clone(snapshot), Arc::clone(&base));
-        let changes = move |engine: &dyn Engine| changes(engine, snapshot, version, &files);
+        let (access, snapshot, files) = (table.clone(), snapshot.clone(), base.clone());
+        let changes =
+            move |engine: &dyn Engine| changes(&access, engine, snapshot, version, &files);
         if let Some(Changes { added, kept }) = table.log.run(changes).await? {
-            return base.updated(confined(table, added)?, kept);
+            return base.updated(added, kept);
         }
     }
-    let snapshot = Arc::clone(snapshot);
-    let files = table.log.run(|engine| all_files(engine, snapshot)).await?;
-    Ok(FileSet::new(confined(table, files)?))
+    let (access, snapshot) = (table.clone(), snapshot.clone());
+    let files = move |engine: &dyn Engine| all_files(&access, engine, snapshot);
+    Ok(FileSet::new(table.log.run(files).await?))
 }
 
-fn confined(table: &TableAccess, files: Vec<Arc<DataFile>>) -> Result<Vec<Arc<DataFile>>> {
-    files
-        .iter()
-        .try_for_each(|file| file.ensure_confined(table))?;
-    Ok(files)
-}
-
-fn all_files(engine: &dyn Engine, snapshot: SnapshotRef) -> DeltaResult<Vec<Arc<DataFile>>> {
+fn all_files(
+    table: &TableAccess,
+    engine: &dyn Engine,
+    snapshot: SnapshotRef,
+) -> DeltaResult<Vec<Arc<DataFile>>> {
     // Where checkpoints hold statistics only as structs, the kernel has to make the JSON.
     let statistics = match snapshot.table_properties().should_write_stats_as_json() {
         true => StatsOptions::json_only(),
@@ -55,6 +53,7 @@ fn all_files(engine: &dyn Engine, snapshot: SnapshotRef) -> DeltaResult<Vec<Arc<
             let mut files = Vec::new();
             for (rows, selected) in batches {
                 read_files(
+                    table,
                     &rows,
                     child(&rows, "fileConstantValues")?,
                     &selected,
@@ -81,6 +80,7 @@ struct Changes {
 
 /// `None` if a checkpoint has taken the place of the commits since `version`.
 fn changes(
+    table: &TableAccess,
     engine: &dyn Engine,
     snapshot: SnapshotRef,
     version: u64,
@@ -97,7 +97,7 @@ fn changes(
     for actions in listing.add_files {
         let (actions, selected) = unpack(actions)?;
         let adds = child(&actions, "add")?;
-        read_files(adds, adds, &selected, &mut added)?;
+        read_files(table, adds, adds, &selected, &mut added)?;
     }
     let summary = &listing.summary;
     let touched = summary.live_adds.iter().chain(&summary.removes);
@@ -121,6 +121,7 @@ fn unpack(data: FilteredEngineData) -> DeltaResult<(StructArray, Vec<bool>)> {
 
 /// `constants` is the struct that holds the partition values.
 fn read_files(
+    table: &TableAccess,
     adds: &StructArray,
     constants: &StructArray,
     selected: &[bool],
@@ -149,7 +150,7 @@ fn read_files(
                 .collect();
         }
         let statistics = statistics.is_valid(row).then(|| statistics.value(row));
-        files.push(Arc::new(DataFile {
+        let file = DataFile {
             path: path.value(row).into(),
             size: size.value(row).try_into().map_err(|_| wrong("size"))?,
             modified_millis: modified.value(row),
@@ -157,7 +158,9 @@ fn read_files(
             statistics: statistics.map(FileStatistics::parse).unwrap_or_default(),
             deleted: read_vector(vectors, row)?,
             only: None,
-        }));
+        };
+        file.ensure_confined(table).map_err(Error::generic_err)?;
+        files.push(Arc::new(file));
     }
     Ok(())
 }
