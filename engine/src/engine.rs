@@ -8,8 +8,9 @@ use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use parking_lot::Mutex;
 use sandbar_catalog::Catalogs;
 use sandbar_catalog::delta::ColumnCache;
-use sandbar_common::Result;
 use sandbar_common::settings::Settings;
+use sandbar_common::{Result, error};
+use sandbar_exec::{Rule, Rules};
 use sandbar_sql_ext::time::UTC;
 
 use crate::pipeline::Pipeline;
@@ -23,12 +24,21 @@ pub struct Engine {
     pub(crate) runtime: QueryRuntime,
     environment: Arc<RuntimeEnv>,
     task_concurrency: usize,
-    /// By time zone, the only thing in which sessions' pipelines differ.
-    pipelines: Mutex<HashMap<String, Arc<Pipeline>>>,
+    /// Those of a new session.
+    pub(crate) rules: Rules,
+    /// By time zone and rules, the only things in which sessions' pipelines differ.
+    pipelines: Mutex<HashMap<(String, Rules), Arc<Pipeline>>>,
 }
 
 impl Engine {
     pub async fn start(settings: &Settings) -> Result<Arc<Self>> {
+        let rules = settings.disabled_rules.join(",").parse().map_err(|name| {
+            error!(
+                ConfigurationInvalid,
+                "optimizer.disabled-rules cannot have '{name}'. It must be {}",
+                Rule::ACCEPTED
+            )
+        })?;
         let runtime = QueryRuntime::new()?;
         let cache = ColumnCache::new(settings);
         let environment = RuntimeEnvBuilder::new().with_memory_pool(cache.memory_pool());
@@ -39,10 +49,11 @@ impl Engine {
             runtime,
             environment: environment.build_arc()?,
             task_concurrency: settings.task_concurrency,
+            rules,
             pipelines: Mutex::default(),
         };
         // So that the first statement does not pay for it.
-        engine.pipeline(UTC);
+        engine.pipeline(UTC, rules);
         Ok(Arc::new(engine))
     }
 
@@ -55,17 +66,19 @@ impl Engine {
         self.runtime.drain(grace).await;
     }
 
-    pub(crate) fn pipeline(&self, time_zone: &str) -> Arc<Pipeline> {
-        if let Some(pipeline) = self.pipelines.lock().get(time_zone) {
+    pub(crate) fn pipeline(&self, time_zone: &str, rules: Rules) -> Arc<Pipeline> {
+        let key = (time_zone.to_owned(), rules);
+        if let Some(pipeline) = self.pipelines.lock().get(&key) {
             return Arc::clone(pipeline);
         }
         let environment = Arc::clone(&self.environment);
-        let pipeline = Arc::new(Pipeline::new(environment, self.task_concurrency, time_zone));
+        let pipeline = Pipeline::new(environment, self.task_concurrency, time_zone, rules);
+        let pipeline = Arc::new(pipeline);
         let mut pipelines = self.pipelines.lock();
         if pipelines.len() >= MAX_CACHED_PIPELINES {
             pipelines.clear();
         }
-        pipelines.insert(time_zone.to_owned(), Arc::clone(&pipeline));
+        pipelines.insert(key, Arc::clone(&pipeline));
         pipeline
     }
 }

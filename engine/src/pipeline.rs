@@ -12,6 +12,7 @@ use datafusion::optimizer::OptimizerConfig;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::prelude::SessionConfig;
 use sandbar_common::Result;
+use sandbar_exec::Rules;
 
 /// Both parts hold the function registries, which are too large to copy for each statement.
 pub(crate) struct Pipeline {
@@ -20,7 +21,12 @@ pub(crate) struct Pipeline {
 }
 
 impl Pipeline {
-    pub fn new(environment: Arc<RuntimeEnv>, task_concurrency: usize, time_zone: &str) -> Self {
+    pub fn new(
+        environment: Arc<RuntimeEnv>,
+        task_concurrency: usize,
+        time_zone: &str,
+        rules: Rules,
+    ) -> Self {
         let config = SessionConfig::new()
             .with_target_partitions(task_concurrency)
             .with_create_default_catalog_and_schema(false);
@@ -29,7 +35,7 @@ impl Pipeline {
             .with_runtime_env(environment)
             .with_default_features();
         let builder = sandbar_sql_ext::configure(builder, time_zone);
-        let mut state = sandbar_exec::configure(builder).build();
+        let mut state = sandbar_exec::configure(builder, &rules).build();
         state.execution_props_mut().config_options = Some(Arc::clone(state.config_options()));
         Self {
             task_context: state.task_ctx(),

@@ -1,6 +1,8 @@
 //! How a plan runs fast: optimizer rules, operators and tuning. Knows nothing of Delta.
 
 mod extract_join_keys;
+mod physical;
+mod rule;
 mod yield_after_fan_out;
 
 use std::sync::Arc;
@@ -10,10 +12,11 @@ use datafusion::optimizer::OptimizerRule;
 use datafusion::optimizer::extract_equijoin_predicate::ExtractEquijoinPredicate;
 
 use extract_join_keys::ExtractJoinKeys;
+pub use rule::{Rule, Rules};
 use yield_after_fan_out::YieldAfterFanOut;
 
 /// Adds our rules and tuning to a session that already has its configuration.
-pub fn configure(mut builder: SessionStateBuilder) -> SessionStateBuilder {
+pub fn configure(mut builder: SessionStateBuilder, rules: &Rules) -> SessionStateBuilder {
     let options = builder.config().get_or_insert_default().options_mut();
     // Scans choose their own number of partitions, and balance the work among them.
     options.optimizer.enable_round_robin_repartition = false;
@@ -31,8 +34,8 @@ pub fn configure(mut builder: SessionStateBuilder) -> SessionStateBuilder {
             *rule = Arc::new(ExtractJoinKeys::EqualOnly);
         }
     }
-    builder
-        .with_optimizer_rule(Arc::new(ExtractJoinKeys::NullSafeToo))
+    let builder = builder.with_optimizer_rule(Arc::new(ExtractJoinKeys::NullSafeToo));
+    physical::configure(builder, rules)
         // Last, so that no other rule has to look through the nodes that it adds.
         .with_physical_optimizer_rule(Arc::new(YieldAfterFanOut))
 }

@@ -294,6 +294,7 @@ fn combine(
         cache_max_size: cache as usize,
         memory_budget: DEFAULT_BUDGET.of(machine_memory).max(query).max(cache) as usize,
         task_concurrency,
+        disabled_rules: server.disabled_rules,
         default_catalog,
         default_schema: server.default_schema.to_lowercase(),
         catalogs,

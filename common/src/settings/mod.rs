@@ -58,6 +58,8 @@ pub struct Settings {
     /// Bytes that queries and the cache may hold together.
     pub memory_budget: usize,
     pub task_concurrency: usize,
+    /// The optimizer checks the names.
+    pub disabled_rules: Vec<String>,
     pub default_catalog: Option<String>,
     pub default_schema: String,
     /// The Delta catalogs, by name.
@@ -90,6 +92,8 @@ settings! {
         cache_max_size: Memory = "cache.max-size", default "50%";
         /// Threads that work on one query. Unset, the cores of the machine or cgroup.
         task_concurrency: Option<NonZeroUsize> = "task.concurrency";
+        /// [Optimizer rules](optimizer.md) that are off unless a session says otherwise, or `all`.
+        disabled_rules: Vec<String> = "optimizer.disabled-rules";
         /// Catalog of a session that names none. Unset, the only catalog, or else `delta`.
         default_catalog: Option<String> = "sql.default-catalog";
         /// Schema of a session that names none.

@@ -64,7 +64,9 @@ impl Request {
         };
         Self {
             context: Arc::new(context),
-            pipeline: session.engine.pipeline(variables.time_zone()),
+            pipeline: session
+                .engine
+                .pipeline(variables.time_zone(), variables.rules()),
             session,
             variables,
             start_time,

@@ -90,7 +90,11 @@ impl Session {
             .schema
             .as_deref()
             .unwrap_or(catalogs.default_schema());
-        let initial = Arc::new(Variables::new(catalog, &schema.to_lowercase()));
+        let initial = Arc::new(Variables::new(
+            catalog,
+            &schema.to_lowercase(),
+            engine.rules,
+        ));
         let state = Mutex::new(State {
             variables: Arc::clone(&initial),
             initial,

@@ -1,6 +1,7 @@
 //! A session's variables. Each accepts only the values that the server really honours.
 
 use sandbar_common::{Result, bail, error};
+use sandbar_exec::{Rule, Rules};
 use sandbar_sql_ext::time::{self, UTC};
 
 struct Definition {
@@ -14,8 +15,9 @@ struct Definition {
 
 const SEARCH_PATH: usize = 0;
 const TIME_ZONE: usize = 1;
+const DISABLED_RULES: usize = 2;
 
-static DEFINITIONS: [Definition; 11] = [
+static DEFINITIONS: [Definition; 12] = [
     Definition {
         name: "search_path",
         description: "The schema of a table that is named without one",
@@ -29,6 +31,15 @@ static DEFINITIONS: [Definition; 11] = [
         check: |zone| {
             let zone = time::zone(zone);
             zone.map_err(|_| "a zone such as 'UTC', 'Europe/Berlin' or '+05:30'")
+        },
+    },
+    Definition {
+        name: "disabled_rules",
+        description: "The optimizer rules that are turned off",
+        default: "",
+        check: |names| {
+            let rules = names.parse::<Rules>().map_err(|_| Rule::ACCEPTED)?;
+            Ok(rules.to_string())
         },
     },
     Definition {
@@ -143,9 +154,10 @@ pub(crate) struct Variables {
 }
 
 impl Variables {
-    pub fn new(catalog: Option<&str>, schema: &str) -> Self {
+    pub fn new(catalog: Option<&str>, schema: &str, rules: Rules) -> Self {
         let mut values: Vec<_> = DEFINITIONS.iter().map(|d| d.default.to_owned()).collect();
         values[SEARCH_PATH] = schema.to_owned();
+        values[DISABLED_RULES] = rules.to_string();
         Self {
             catalog: catalog.map(Into::into),
             values,
@@ -158,6 +170,11 @@ impl Variables {
 
     pub fn time_zone(&self) -> &str {
         &self.values[TIME_ZONE]
+    }
+
+    pub fn rules(&self) -> Rules {
+        // The value was checked when it was set.
+        self.values[DISABLED_RULES].parse().unwrap_or_default()
     }
 
     pub fn use_schema(&mut self, catalog: &str, schema: &str) {
