@@ -26,7 +26,8 @@ def run_suite(options: Options) -> int:
     module = importlib.import_module(f"benchmarks.suites.{options.suite.replace('-', '_')}")
     with module.prepare(options) as suite:
         engines = _choose_engines(suite, options)
-        workloads = [_choose_queries(workload, options.queries) for workload in suite.workloads]
+        chosen = [_find_workload(suite, name) for name in options.workloads] or suite.workloads
+        workloads = [_choose_queries(workload, options.queries) for workload in chosen]
         if options.binary is None and any(engine.is_sandbar for engine in engines):
             options = replace(options, binary=_build_release())
         results = [_run_workload(workload, engines, options) for workload in workloads]
@@ -49,7 +50,17 @@ def _choose_engines(suite: Suite, options: Options) -> list[Engine]:
                 raise SetupError(f"{engine.name} is not set up to read from S3")
             if workload.needs_delta_log and not engine.reads_delta_log:
                 raise SetupError(f"{engine.name} reads bare Parquet, so not {workload.name}")
+            if workload.clients > 1 and not engine.takes_clients:
+                raise SetupError(f"{engine.name} is not set up for several clients")
     return engines
+
+
+def _find_workload(suite: Suite, ending: str) -> Workload:
+    for workload in suite.workloads:
+        if workload.name.endswith(ending):
+            return workload
+    names = ", ".join(workload.name for workload in suite.workloads)
+    raise SetupError(f"no workload's name ends in {ending}; there are {names}")
 
 
 def _choose_queries(workload: Workload, names: list[str]) -> Workload:

@@ -16,7 +16,8 @@ class Opened:
 class Ran:
     query: str
     seconds: float
-    rows: list[TextRow]
+    answers: list[list[TextRow]]
+    """Each client's rows."""
     peak_memory_bytes: int
 
 

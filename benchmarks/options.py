@@ -13,9 +13,13 @@ SUITES = {
     "tpch": "the 22 TPC-H queries on local Delta tables",
     "tpch-deletion-vectors": "the same, plain and with a deletion vector on every file",
     "tpch-s3": "the same, on local disk and on MinIO",
+    "tpch-variants": "the same, with other parameters, table orders, keys, partitions and NULLs",
+    "tpch-clients": "the same, from one client and from eight at once",
+    "clickstream": "20 analysts' queries on 50 million web events",
     "tpcds": "the 99 TPC-DS queries on local Delta tables",
     "functions": "30 everyday functions on 10 million rows",
     "big-log": "small queries on a table of 100,000 files in 1,000 commits",
+    "round-trip": "SELECT 1 and a small aggregate, beside a local PostgreSQL",
 }
 
 
@@ -26,6 +30,7 @@ class Options:
     binary: Path | None
     engines: list[Engine]
     extra_engines: list[Engine]
+    workloads: list[str]
     queries: list[str]
     repeats: int
     settings: list[str]
@@ -49,6 +54,7 @@ def parse_options() -> Options:
     add("--binary", type=_path, help="the sandbar binary (default: build it for release)")
     add("--engines", type=_engines, default=[], metavar="A,B", help="instead of the suite's own")
     add("--also", type=_engines, default=[], metavar="A,B", help="engines to run as well")
+    add("--workloads", type=_names, default=[], metavar="A,B", help="such as string-keys")
     add("--queries", type=_query_names, default=[], metavar="A,B", help="such as 1,6 or count")
     add("--repeats", type=int, default=3, metavar="N", help="runs after the first (default: 3)")
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="a setting for Sandbar")
@@ -74,6 +80,7 @@ def parse_options() -> Options:
         binary=given.binary,
         engines=given.engines,
         extra_engines=given.also,
+        workloads=given.workloads,
         queries=given.queries,
         repeats=given.repeats,
         settings=given.set,
@@ -93,6 +100,9 @@ def _engines(text: str) -> list[Engine]:
         raise argparse.ArgumentTypeError(f"{name} is not one of {', '.join(ENGINES)}") from None
 
 
+def _names(text: str) -> list[str]:
+    return [name.strip().lower() for name in text.split(",")]
+
+
 def _query_names(text: str) -> list[str]:
-    names = (name.strip().lower() for name in text.split(","))
-    return [f"q{int(name)}" if name.isdecimal() else name for name in names]
+    return [f"q{int(name)}" if name.isdecimal() else name for name in _names(text)]

@@ -75,9 +75,10 @@ def _record(result: EngineResult, event: Event, answers: dict[str, Answer]) -> N
             result.version, result.open_seconds = version, seconds
         case Failed(name, error):
             result.queries[name].problem = result.queries[name].problem or error
-        case Ran(name, seconds, rows, peak_memory_bytes):
+        case Ran(name, seconds, given, peak_memory_bytes):
             query = result.queries[name]
             query.seconds.append(seconds)
             result.peak_memory_bytes = max(result.peak_memory_bytes, peak_memory_bytes)
-            if not query.problem and (difference := answers[name].difference(rows)):
-                query.problem = f"wrong answer in run {len(query.seconds)}: {difference}"
+            for rows in given:
+                if not query.problem and (difference := answers[name].difference(rows)):
+                    query.problem = f"wrong answer in run {len(query.seconds)}: {difference}"

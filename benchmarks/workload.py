@@ -53,6 +53,8 @@ class Workload:
     """The Parquet files alone give other answers, or the log is what is being measured."""
     process_per_query: bool = False
     """Start each engine anew for each query, and count opening the tables in its first run."""
+    clients: int = 1
+    """How many run all the queries at once, each starting at another."""
 
     @property
     def root(self) -> str:

@@ -22,6 +22,8 @@ class Engine:
     """`module.function` in this package: a context manager from a Job to a Connection."""
     reads_delta_log: bool = True
     reads_s3: bool = False
+    takes_clients: bool = False
+    """Whether its Connection has `another_client`."""
     conda_packages: tuple[str, ...] = ()
 
     @property
@@ -62,6 +64,8 @@ class Connection(Generic[Result]):
     rows: Callable[[Result], Rows]
     server_pid: int | None = None
     """Whose memory to report, where the engine is not in the worker's own process."""
+    another_client: Callable[[], Callable[[str], Result]] | None = None
+    """Connects once more, and gives that connection's `execute`."""
 
 
 def arrow_rows(table: Any) -> Rows:
@@ -71,12 +75,27 @@ def arrow_rows(table: Any) -> Rows:
 ENGINES = {
     engine.name: engine
     for engine in (
-        Engine("sandbar", "over Flight SQL", "driver", "sandbar.over_flight", reads_s3=True),
+        Engine(
+            "sandbar",
+            "over Flight SQL",
+            "driver",
+            "sandbar.over_flight",
+            reads_s3=True,
+            takes_clients=True,
+        ),
         Engine(
             "sandbar-cache-off",
             "the same with cache.max-size=0B",
             "driver",
             "sandbar.without_cache",
+            reads_s3=True,
+            takes_clients=True,
+        ),
+        Engine(
+            "sandbar-small-cache",
+            "the same with a cache for a quarter of what the queries read",
+            "driver",
+            "sandbar.with_small_cache",
             reads_s3=True,
         ),
         Engine(
@@ -115,6 +134,7 @@ ENGINES = {
             reads_delta_log=False,
         ),
         Engine("delta-rs", "Python deltalake's QueryBuilder", "delta-rs", "delta_rs.connect"),
+        Engine("postgresql", "with a copy of the tables", "driver", "postgresql.connect"),
         Engine("sail", "Sail over Spark Connect", "sail", "sail.connect"),
         Engine(
             "trino",

@@ -1,27 +1,51 @@
 """A Sandbar server with default settings, queried over loopback."""
 
+import re
 import subprocess
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
 
 import psycopg
 
 from benchmarks.engines import Connection, Job, arrow_rows
-from benchmarks.services.sandbar import Sandbar, parse_csv, run_sandbar, write_catalog
+from benchmarks.services.sandbar import (
+    Sandbar,
+    connect_flight,
+    parse_csv,
+    run_sandbar,
+    write_catalog,
+)
 from benchmarks.sql import register_table
+from benchmarks.workspace import SetupError, progress
+
+# EXPLAIN ANALYZE shortens large numbers.
+BYTES_CACHED = re.compile(r"bytes_cached=([\d.]+) ?([KMBT]?)")
 
 
 @contextmanager
 def over_flight(job: Job) -> Iterator[Connection[Any]]:
-    with _serve(job) as (_, connection):
-        yield connection
+    with _serve(job) as (server, connection), ExitStack() as clients:
+
+        def another_client() -> Callable[[str], Any]:
+            client = clients.enter_context(connect_flight(server.flight_uri))
+            return replace(server, connection=client).query
+
+        yield replace(connection, another_client=another_client)
 
 
 @contextmanager
 def without_cache(job: Job) -> Iterator[Connection[Any]]:
-    with _serve(replace(job, settings=[*job.settings, "cache.max-size=0B"])) as (_, connection):
+    with over_flight(_with_cache_size(job, 0)) as connection:
+        yield connection
+
+
+@contextmanager
+def with_small_cache(job: Job) -> Iterator[Connection[Any]]:
+    working_set = _working_set_bytes(replace(job, scratch=job.scratch / "probe"))
+    progress(f"The working set is {working_set / 2**20:,.0f} MiB")
+    with over_flight(_with_cache_size(job, working_set // 4)) as connection:
         yield connection
 
 
@@ -38,6 +62,23 @@ def over_postgres(job: Job) -> Iterator[Connection[Any]]:
 def through_psql(job: Job) -> Iterator[Connection[Any]]:
     with _serve(job) as (server, connection):
         yield replace(connection, execute=server.psql, rows=parse_csv)
+
+
+def _with_cache_size(job: Job, size: int) -> Job:
+    return replace(job, settings=[*job.settings, f"cache.max-size={size}B"])
+
+
+def _working_set_bytes(job: Job) -> int:
+    """What the queries leave in the cache of another server, which has the default size."""
+    with _serve(job) as (server, connection):
+        for table, location in job.workload.locations.items():
+            connection.open_table(table, location)
+        # A column of which a query reads little is cached only when it is asked for again.
+        plans = [server.query(f"EXPLAIN ANALYZE {query.sql}") for query in job.workload.queries * 2]
+    sizes = BYTES_CACHED.findall(str([plan.to_pydict() for plan in plans]))
+    if not sizes:
+        raise SetupError("this build's EXPLAIN ANALYZE does not show bytes_cached")
+    return round(sum(float(size) * 1000 ** " KMBT".index(unit or " ") for size, unit in sizes))
 
 
 @contextmanager

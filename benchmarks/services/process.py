@@ -36,7 +36,10 @@ class Service:
 
 @contextmanager
 def run_service(
-    command: Sequence[str | Path], log: Path, environment: Mapping[str, str] | None = None
+    command: Sequence[str | Path],
+    log: Path,
+    environment: Mapping[str, str] | None = None,
+    user: str | None = None,
 ) -> Iterator[Service]:
     log.parent.mkdir(parents=True, exist_ok=True)
     with log.open("wb") as output:
@@ -45,6 +48,7 @@ def run_service(
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
+            user=user,
             env={**os.environ, "AWS_EC2_METADATA_DISABLED": "true", **(environment or {})},
         )
     try:

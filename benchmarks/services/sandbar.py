@@ -61,13 +61,16 @@ def write_catalog(folder: Path, properties: Mapping[str, str]) -> Path:
 
 
 @contextmanager
+def connect_flight(uri: str) -> Iterator[AdbcConnection]:
+    with adbc_driver_flightsql.connect(uri) as database, AdbcConnection(database) as connection:
+        yield connection
+
+
+@contextmanager
 def run_sandbar(binary: Path, arguments: Sequence[str], log_folder: Path) -> Iterator[Sandbar]:
     ports = [f"--{protocol}-port=0" for protocol in ("pg", "flight", "http")]
     with run_service([binary, "serve", *ports, *arguments], log_folder / "sandbar.log") as service:
         ready = service.wait_for(lambda: READY.search(service.log.read_text()))
         postgres_uri, flight_uri = f"postgresql://sandbar@{ready[1]}/delta", f"grpc://{ready[2]}"
-        with (
-            adbc_driver_flightsql.connect(flight_uri) as database,
-            AdbcConnection(database) as connection,
-        ):
+        with connect_flight(flight_uri) as connection:
             yield Sandbar(service.process.pid, postgres_uri, flight_uri, connection)

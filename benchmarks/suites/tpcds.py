@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 from benchmarks.data.tpcds import write_tpcds
 from benchmarks.options import Options
+from benchmarks.sql import sort_keys
 from benchmarks.workload import Query, Suite, Workload
 
 # All that Trino rejects in that text: the queries, a pattern, and what replaces it.
@@ -39,7 +40,7 @@ def _query(number: int, sql: str) -> Query:
             sql = re.sub(pattern, replacement, sql)
     sql = sql.strip().removesuffix(";")
     duckdb_sql = AVERAGE.sub(_round_to_cents, sql)
-    return Query(f"q{number}", sql, _sort_keys(sql), duckdb_sql, ROUNDINGS.get(number, 1))
+    return Query(f"q{number}", sql, sort_keys(sql), duckdb_sql, ROUNDINGS.get(number, 1))
 
 
 def _round_to_cents(average: re.Match[str]) -> str:
@@ -47,12 +48,3 @@ def _round_to_cents(average: re.Match[str]) -> str:
     if not MONEY.search(average[1]):
         return average[0]
     return f"round(CAST({average[0]} AS decimal(30, 10)), 2)"
-
-
-def _sort_keys(sql: str) -> tuple[str, ...]:
-    """Of the outermost ORDER BY, without table names and directions."""
-    while (flatter := re.sub(r"\([^()]*\)", "[]", sql)) != sql:
-        sql = flatter
-    _, _, keys = sql.lower().partition("order by")
-    plain = re.sub(r"\w+\.|\b(asc|desc|nulls\s+(first|last)|limit\s+\d+)\b", "", keys)
-    return tuple(key.strip() for key in plain.split(","))
