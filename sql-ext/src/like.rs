@@ -1,8 +1,12 @@
 //! The patterns of `LIKE`.
 
+mod search;
+
 use datafusion::arrow::array::{Array, BooleanArray, StringArray};
 use datafusion::arrow::compute::like;
 use sandbar_common::{Result, bail};
+
+pub(crate) use search::LikeSearch;
 
 /// A pattern in Arrow's spelling, whose escape character is always the backslash.
 #[derive(Clone, Debug, PartialEq)]

@@ -14,6 +14,7 @@ use super::Builder;
 use super::compare::{Nan, canonical, equal, order, with_nan};
 use crate::LikePattern;
 use crate::functions::{Bound, Call, Lowering};
+use crate::like::LikeSearch;
 use crate::types::{MAX_TIME_PRECISION, Type, Typed, Zone};
 
 /// Whether values are equal just if their bytes are.
@@ -333,6 +334,15 @@ impl Builder<'_> {
         let value = text(value, "Left side")?;
         let mut operands = vec![text(pattern, "Pattern")?];
         operands.extend(escape.map(|escape| text(escape, "Escape")).transpose()?);
+        if let [pattern] = &operands[..]
+            && !ignores_case
+            && let Some(Some(pattern)) = pattern.constant().and_then(ScalarValue::try_as_str)
+            && let Some(search) = LikeSearch::new(pattern)
+        {
+            let like = self.kernel("like", Type::Boolean, move |call| search.call(call));
+            operands.insert(0, value);
+            return Ok(like.infallible().strict().call(operands));
+        }
         let respell = |call: &Call| match call.args.len() {
             1 => call.map(|pattern: &str| Ok(LikePattern::new(pattern, None)?.into_text())),
             _ => call.map(|(pattern, escape): (&str, &str)| {

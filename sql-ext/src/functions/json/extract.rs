@@ -94,12 +94,14 @@ fn json_parse(call: &Call) -> Result<ArrayRef> {
 }
 
 fn json_extract(call: &Call) -> Result<ArrayRef> {
-    let mut paths = call.cache(Path::parse);
-    call.map(|(json, path): (&str, &str)| {
-        Ok(paths.get(path)?.find(json).and_then(|mut reader| {
-            let mut value = String::new();
-            copy_value(&mut reader, &mut value).ok().map(|()| value)
-        }))
+    call.once_per_text(|call| {
+        let mut paths = call.cache(Path::parse);
+        call.map(|(json, path): (&str, &str)| {
+            Ok(paths.get(path)?.find(json).and_then(|mut reader| {
+                let mut value = String::new();
+                copy_value(&mut reader, &mut value).ok().map(|()| value)
+            }))
+        })
     })
 }
 
@@ -113,10 +115,12 @@ fn scalar_text(token: Token<'_>) -> Option<Cow<'_, str>> {
 }
 
 fn json_extract_scalar(call: &Call) -> Result<ArrayRef> {
-    let mut paths = call.cache(Path::parse);
-    call.map(|(json, path): (&str, &str)| {
-        let found = paths.get(path)?.find(json);
-        Ok(found.and_then(|mut reader| scalar_text(reader.token().ok()?)))
+    call.once_per_text(|call| {
+        let mut paths = call.cache(Path::parse);
+        call.map(|(json, path): (&str, &str)| {
+            let found = paths.get(path)?.find(json);
+            Ok(found.and_then(|mut reader| scalar_text(reader.token().ok()?)))
+        })
     })
 }
 

@@ -23,13 +23,17 @@ pub(super) fn define(registry: &mut Registry) {
             "Removes every match, or replaces it with text, in which `$1` and `${name}` are groups, or with a function of its groups.",
         )
         .scalar("(varchar(x), varchar) -> varchar(x)", |call| {
-            let (mut matchers, mut replacer) = (Matchers::locating(call), Replacer::default());
-            call.write(|out, (text, pattern): (&str, &str)| replacer.replace(out, text, matchers.get(pattern)?, ""))
+            call.once_per_text(|call| {
+                let (mut matchers, mut replacer) = (Matchers::locating(call), Replacer::default());
+                call.write(|out, (text, pattern): (&str, &str)| replacer.replace(out, text, matchers.get(pattern)?, ""))
+            })
         })
         .scalar("(varchar, varchar, varchar) -> varchar", |call| {
-            let (mut matchers, mut replacer) = (Matchers::locating(call), Replacer::default());
-            call.write(|out, (text, pattern, replacement): (&str, &str, &str)| {
-                replacer.replace(out, text, matchers.get(pattern)?, replacement)
+            call.once_per_text(|call| {
+                let (mut matchers, mut replacer) = (Matchers::locating(call), Replacer::default());
+                call.write(|out, (text, pattern, replacement): (&str, &str, &str)| {
+                    replacer.replace(out, text, matchers.get(pattern)?, replacement)
+                })
             })
         })
         .returning(|site| {

@@ -7,6 +7,7 @@ use datafusion::arrow::array::{
     ArrayBuilder, ArrayRef, AsArray, MapArray, StringViewBuilder, StructArray,
 };
 use datafusion::arrow::datatypes::{DataType, Int64Type};
+use datafusion::common::ScalarValue;
 use memchr::memmem::Finder;
 use sandbar_common::{Result, bail};
 
@@ -90,6 +91,11 @@ fn split(call: &Call) -> Result<ArrayRef> {
 
 /// An empty delimiter makes each character a part.
 fn split_part(call: &Call) -> Result<ArrayRef> {
+    if let Some(&[delimiter]) = call.text(1).map(str::as_bytes)
+        && let Some(&ScalarValue::Int64(Some(n @ 1..))) = call.constant(2)
+    {
+        return call.map(|text: &str| Ok(nth_part(text, delimiter, n as usize)));
+    }
     let mut finders = call.cache(finder);
     call.map(|(text, delimiter, n): (&str, &str, i64)| {
         require(n > 0, "The index of split_part must be greater than zero")?;
@@ -100,6 +106,34 @@ fn split_part(call: &Call) -> Result<ArrayRef> {
         }
         Ok(parts(text, finders.get(delimiter)?, usize::MAX).nth(skipped))
     })
+}
+
+/// Looks at eight bytes at a time: parts are too short to pay for a call of `memchr` each.
+#[inline]
+fn nth_part(text: &str, delimiter: u8, mut n: usize) -> Option<&str> {
+    const LOW_BITS: u64 = u64::from_le_bytes([0x7F; 8]);
+    let (words, rest) = text.as_bytes().as_chunks::<8>();
+    let last = || {
+        let bytes = rest.iter().rev();
+        bytes.fold(u64::MAX, |word, byte| word << 8 | u64::from(*byte))
+    };
+    let mut start = 0;
+    for at in 0..=words.len() {
+        let word = words
+            .get(at)
+            .map_or_else(last, |word| u64::from_le_bytes(*word));
+        let differences = word ^ u64::from_le_bytes([delimiter; 8]);
+        // The top bit of each byte that is zero.
+        let mut found = !(((differences & LOW_BITS) + LOW_BITS) | differences | LOW_BITS);
+        while found != 0 {
+            let end = 8 * at + found.trailing_zeros() as usize / 8;
+            if n == 1 {
+                return text.get(start..end);
+            }
+            (start, n, found) = (end + 1, n - 1, found & (found - 1));
+        }
+    }
+    text.get(start..).filter(|_| n == 1)
 }
 
 /// The keys in order of appearance, each with its values. A last entry may be empty.

@@ -1,0 +1,81 @@
+//! Hands a stream that outgrew its memory to DataFusion's sort, which spills, and to its window.
+
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use datafusion::common::{Result, internal_datafusion_err};
+use datafusion::execution::TaskContext;
+use datafusion::execution::memory_pool::MemoryReservation;
+use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
+use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
+use datafusion::physical_plan::metrics::SpillMetrics;
+use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
+use datafusion::physical_plan::{
+    ExecutionPlan, SendableRecordBatchStream, SpillManager, WindowExpr,
+};
+use futures::{StreamExt, stream};
+use parking_lot::Mutex;
+
+/// Runs `stock` on the `held` batches and then on the `rest`.
+pub(super) fn run_stock(
+    stock: &Arc<dyn ExecutionPlan>,
+    window: &dyn WindowExpr,
+    (held, memory): (Vec<RecordBatch>, MemoryReservation),
+    rest: SendableRecordBatchStream,
+    metrics: SpillMetrics,
+    context: Arc<TaskContext>,
+) -> Result<SendableRecordBatchStream> {
+    // The batches go to disk first, so that the sort starts with room to work in.
+    let schema = rest.schema();
+    let spills = SpillManager::new(context.runtime_env(), metrics, Arc::clone(&schema));
+    let file = spills.spill_record_batch_and_finish(&held, "a window's input")?;
+    drop((held, memory));
+    let spilled = file.map(|file| spills.read_spill_as_stream(file, None));
+    let batches = stream::iter(spilled.transpose()?).flatten().chain(rest);
+    let batches = RecordBatchStreamAdapter::new(Arc::clone(&schema), batches);
+    let source = Arc::new(Source {
+        schema: Arc::clone(&schema),
+        batches: Mutex::new(Some(Box::pin(batches))),
+    });
+    let source = StreamingTableExec::try_new(schema, vec![source], None, [], false, None)?;
+
+    let keys = window.partition_by().iter().cloned();
+    let keys = keys.map(PhysicalSortExpr::new_default);
+    let order = LexOrdering::new(keys.chain(window.order_by().iter().cloned()))
+        .ok_or_else(|| internal_datafusion_err!("A window has no keys"))?;
+    let sort = Arc::new(SortExec::new(order, Arc::new(source)));
+    replace_children_if_necessary(Arc::clone(stock), vec![sort])?.execute(0, context)
+}
+
+/// A stream that has already started, as the input of a plan.
+struct Source {
+    schema: SchemaRef,
+    batches: Mutex<Option<SendableRecordBatchStream>>,
+}
+
+impl fmt::Debug for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Source")
+    }
+}
+
+impl PartitionStream for Source {
+    fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
+        self.batches.lock().take().unwrap_or_else(|| {
+            let error = internal_datafusion_err!("A window's input was read twice");
+            let failure = stream::iter([Err(error)]);
+            Box::pin(RecordBatchStreamAdapter::new(
+                Arc::clone(&self.schema),
+                failure,
+            ))
+        })
+    }
+}
