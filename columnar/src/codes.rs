@@ -116,7 +116,7 @@ impl Codes {
 
 /// A loop that is compiled where it stands, unlike `collect`, and so takes part in [`vectorized`].
 #[inline(always)]
-fn map<T: Copy, U: Copy>(values: &[T], convert: impl Fn(T) -> U) -> Vec<U> {
+pub(crate) fn map<T: Copy, U: Copy>(values: &[T], convert: impl Fn(T) -> U) -> Vec<U> {
     let mut mapped = Vec::with_capacity(values.len());
     vectorized(
         #[inline(always)]

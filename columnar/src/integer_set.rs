@@ -5,6 +5,7 @@ use hashbrown::HashSet;
 /// A bitmap is used up to this many bits for each member, and always when it is this small.
 const BITS_PER_MEMBER: u64 = 256;
 const SMALL_BITMAP_BITS: u64 = 1 << 18;
+const MAX_WORDS_SEARCHED: usize = 1024;
 
 #[derive(Clone, Debug)]
 pub enum IntegerSet {
@@ -31,12 +32,11 @@ impl IntegerSet {
     pub fn new(members: &[i64]) -> Self {
         let min = members.iter().copied().min().unwrap_or(0);
         let max = members.iter().copied().max().unwrap_or(0);
-        let span = max.abs_diff(min);
-        if span > SMALL_BITMAP_BITS.max(members.len() as u64 * BITS_PER_MEMBER) {
+        let Some(words) = Bitmap::words_for(min, max, members.len()) else {
             let members = members.iter().copied().collect();
             return Self::Sparse(Hashed { min, max, members });
-        }
-        let mut words = vec![0; span as usize / 64 + 2];
+        };
+        let mut words = vec![0; words];
         for member in members {
             let bit = member.abs_diff(min) as usize;
             words[bit / 64] |= 1 << (bit % 64);
@@ -45,17 +45,55 @@ impl IntegerSet {
     }
 
     pub(crate) fn may_overlap(&self, low: i64, high: i64) -> bool {
-        let (Self::Dense(Bitmap { min, max, .. }) | Self::Sparse(Hashed { min, max, .. })) = self;
-        low <= *max && *min <= high
+        match self {
+            Self::Dense(bitmap) => bitmap.may_overlap(low, high),
+            Self::Sparse(Hashed { min, max, .. }) => low <= *max && *min <= high,
+        }
     }
 }
 
 impl Bitmap {
+    /// How many words a bitmap from `min` to `max` has, unless so few members are not worth one.
+    pub fn words_for(min: i64, max: i64, members: usize) -> Option<usize> {
+        let span = max.abs_diff(min);
+        let is_dense = span <= SMALL_BITMAP_BITS.max(members as u64 * BITS_PER_MEMBER);
+        is_dense.then(|| span as usize / 64 + 2)
+    }
+
+    /// Takes as many words as [`Self::words_for`] says. The first bit stands for `min`.
+    pub fn from_words(min: i64, max: i64, words: Vec<u64>) -> Self {
+        Self { min, max, words }
+    }
+
+    pub fn bounds(&self) -> (i64, i64) {
+        (self.min, self.max)
+    }
+
+    pub fn words(&self) -> &[u64] {
+        &self.words
+    }
+
+    /// The word and the bit that say whether `value` is a member.
     #[inline(always)]
-    pub(crate) fn contains(&self, value: i64) -> bool {
+    pub fn position(&self, value: i64) -> (usize, u32) {
         let bit = value.wrapping_sub(self.min) as u64;
         let word = (bit / 64).min(self.words.len() as u64 - 1);
-        self.words[word as usize] >> (bit % 64) & 1 != 0
+        (word as usize, (bit % 64) as u32)
+    }
+
+    #[inline(always)]
+    pub fn contains(&self, value: i64) -> bool {
+        let (word, bit) = self.position(value);
+        self.words[word] >> bit & 1 != 0
+    }
+
+    /// Whether any member may lie in `low..=high`. Only a short range is looked into.
+    pub(crate) fn may_overlap(&self, low: i64, high: i64) -> bool {
+        let (low, high) = (low.max(self.min), high.min(self.max));
+        low <= high && {
+            let words = &self.words[self.position(low).0..=self.position(high).0];
+            words.len() > MAX_WORDS_SEARCHED || words.iter().any(|word| *word != 0)
+        }
     }
 }
 

@@ -13,6 +13,7 @@ use datafusion::common::{Result, ScalarValue, internal_err};
 
 use crate::codes::Codes;
 use crate::integer_set::IntegerSet;
+use crate::key_filter::KeyFilter;
 use crate::mask::{Picked, RowMask, test_all, test_each};
 use crate::simd::vectorized;
 
@@ -143,6 +144,18 @@ impl Integers {
         match set {
             IntegerSet::Dense(set) => self.offsets.keep(mask, |at| set.contains(value(at))),
             IntegerSet::Sparse(set) => self.offsets.keep(mask, |at| set.contains(value(at))),
+        }
+    }
+
+    pub(crate) fn keep_keys(&self, mask: &mut RowMask, filter: &KeyFilter) {
+        let min = self.min;
+        let value = |offset: u64| min.wrapping_add(offset as i64);
+        match filter {
+            KeyFilter::Exact(keys) if !keys.may_overlap(min, self.max) => mask.clear(),
+            KeyFilter::Exact(keys) => self.offsets.keep(mask, |at| keys.contains(value(at))),
+            KeyFilter::Approximate(keys) => {
+                self.offsets.keep(mask, |at| keys.may_contain(value(at)))
+            }
         }
     }
 

@@ -14,9 +14,10 @@ use datafusion::physical_expr::utils::{collect_columns, split_disjunction};
 use datafusion::physical_expr::{PhysicalExprRef, split_conjunction};
 
 use super::term::Term;
-use super::{Predicate, Shape, Test, Usefulness};
+use super::{Predicate, Shape, Test};
 use crate::integer_set::IntegerSet;
 use crate::integers::integer_of;
+use crate::key_filter::MayBeKey;
 
 impl Predicate {
     /// Passes the rows for which every one of `filters` holds.
@@ -31,7 +32,6 @@ impl Predicate {
         schema: &SchemaRef,
     ) -> Self {
         let mut tests = analyze_all(filters, schema);
-        tests.sort_by_key(|test| !test.shape.is_infallible());
         // DataFusion takes the bounds of rows and arrays in one order and tests them in another.
         let is_sound = |test: &Test| {
             let is_nested = |at: &usize| schema.field(*at).data_type().is_nested();
@@ -39,9 +39,10 @@ impl Predicate {
         };
         let hints = analyze_all(hints, schema).into_iter().filter(is_sound);
         tests.extend(hints.map(|test| Test {
-            usefulness: Some(Usefulness::default()),
+            is_hint: true,
             ..test
         }));
+        tests.sort_by_key(|test| !test.shape.is_infallible());
         let schema = Arc::clone(schema);
         Self { schema, tests }
     }
@@ -59,7 +60,7 @@ fn analyze_all(filters: &[PhysicalExprRef], schema: &SchemaRef) -> Vec<Test> {
                 expr: Arc::clone(expr),
                 columns: collect_columns(expr).iter().map(Column::index).collect(),
                 shape,
-                usefulness: None,
+                is_hint: false,
                 input_schema: OnceLock::new(),
             });
         }
@@ -101,7 +102,7 @@ impl Shape {
                 let mut tests = branches.iter().flat_map(|branch| &branch.tests);
                 tests.all(|test| test.shape.is_infallible())
             }
-            Self::Compare { .. } | Self::Never => true,
+            Self::MayBeKey { .. } | Self::Compare { .. } | Self::Never => true,
             shape => shape.term().is_some_and(|term| term.casts.is_empty()),
         }
     }
@@ -121,6 +122,10 @@ fn shape_of(expr: &PhysicalExprRef, schema: &SchemaRef) -> Option<Shape> {
     }
     if let Some(list) = expr.downcast_ref::<InListExpr>() {
         return one_of(term(list.expr()).filter(|_| !list.negated())?, list.list());
+    }
+    if let Some(test) = expr.downcast_ref::<MayBeKey>() {
+        let (column, filter) = (term(&test.column)?.as_column()?, test.filter.clone());
+        return Some(Shape::MayBeKey { column, filter });
     }
     if let Some(like) = expr.downcast_ref::<LikeExpr>() {
         return prefix_range(term(like.expr())?, like);

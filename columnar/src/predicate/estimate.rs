@@ -75,7 +75,7 @@ impl Shape {
                 1.0 - failing.product::<f64>()
             }
             Self::Never => 0.0,
-            Self::Compare { .. } | Self::Opaque => UNKNOWN_TEST,
+            Self::MayBeKey { .. } | Self::Compare { .. } | Self::Opaque => UNKNOWN_TEST,
         };
         share.clamp(0.0, 1.0)
     }

@@ -140,7 +140,7 @@ impl Shape {
                 verdicts.reduce(|any, one| &any | &one)
             }
             Self::Never => Some(BooleanBuffer::new_unset(len)),
-            Self::Compare { .. } | Self::Opaque => None,
+            Self::MayBeKey { .. } | Self::Compare { .. } | Self::Opaque => None,
         }
     }
 }

@@ -3,7 +3,6 @@
 
 use std::ops::Bound::{self, Excluded, Included, Unbounded};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use arrow::array::{Array, ArrayRef, NullArray, RecordBatch, RecordBatchOptions};
 use arrow::buffer::BooleanBuffer;
@@ -13,14 +12,16 @@ use datafusion::common::{Result, ScalarValue};
 use datafusion::physical_expr::PhysicalExprRef;
 use hashbrown::HashMap;
 
-use super::{Predicate, Shape, Test, Usefulness};
+use super::{Predicate, Shape, Test};
 use crate::block::{Block, Values, holds};
 use crate::codes::Codes;
 use crate::integers::{Integers, integer_of};
 use crate::mask::{Picked, RowMask};
 
-/// A hint is judged once it has seen this many rows.
-const TRIAL_ROWS: usize = 1 << 16;
+/// A hint that keeps more of a block's rows than this is left out for the next blocks: twice as
+/// many each time, up to a limit, as rows further on may be different.
+const MAX_KEPT_PER_MILLE: usize = 750;
+const MAX_REST: usize = 32;
 
 /// One block of each of the schema's columns. Only those that the predicate reads are asked for.
 type Blocks<'a> = &'a dyn Fn(usize) -> &'a Block;
@@ -28,8 +29,17 @@ type Blocks<'a> = &'a dyn Fn(usize) -> &'a Block;
 /// Applies predicates, and remembers their verdicts on the dictionaries that blocks share.
 #[derive(Default)]
 pub struct RowFilter {
-    /// By the address of the test's expression.
+    /// Both are by [`Test::id`].
     verdicts: HashMap<usize, Verdicts>,
+    records: HashMap<usize, Record>,
+}
+
+/// How a hint has done lately.
+#[derive(Default)]
+struct Record {
+    kept_per_mille: usize,
+    rest: usize,
+    blocks_to_skip: usize,
 }
 
 struct Verdicts {
@@ -53,25 +63,45 @@ impl RowFilter {
         blocks: Blocks<'a>,
         mask: &mut RowMask,
     ) -> Result<()> {
-        for test in &predicate.tests {
-            if mask.is_empty() {
-                break;
-            }
-            match &test.usefulness {
-                None => self.apply_test(test, &predicate.schema, blocks, mask)?,
-                Some(usefulness) if usefulness.pays() || test.is_range_on_integers() => {
-                    let (seen, mut narrowed) = (mask.count(), mask.clone());
-                    // A hint may fail on a row that the plan above would have dropped first.
-                    if let Ok(()) = self.apply_test(test, &predicate.schema, blocks, &mut narrowed)
-                    {
-                        *mask = narrowed;
-                    }
-                    usefulness.record(seen, mask.count());
-                }
-                Some(_) => {}
+        let schema = &predicate.schema;
+        for tests in predicate.tests.chunk_by(|a, b| a.is_hint && b.is_hint) {
+            match tests {
+                _ if mask.is_empty() => break,
+                [test] if !test.is_hint => self.apply_test(test, schema, blocks, mask)?,
+                hints => self.apply_hints(hints, schema, blocks, mask),
             }
         }
         Ok(())
+    }
+
+    /// Applies those that have been removing rows, the most selective first.
+    fn apply_hints<'a>(
+        &mut self,
+        hints: &[Test],
+        schema: &Schema,
+        blocks: Blocks<'a>,
+        mask: &mut RowMask,
+    ) {
+        let mut hints: Vec<_> = hints.iter().collect();
+        hints.sort_by_cached_key(|hint| self.records.entry(hint.id()).or_default().kept_per_mille);
+        let mut seen = mask.count();
+        for hint in hints {
+            if seen == 0 || (self.record(hint).is_resting() && !hint.is_range_on_integers()) {
+                continue;
+            }
+            let mut narrowed = mask.clone();
+            // A hint may fail on a row that the plan above would have dropped first.
+            if let Ok(()) = self.apply_test(hint, schema, blocks, &mut narrowed) {
+                *mask = narrowed;
+            }
+            let kept = mask.count();
+            self.record(hint).note(seen, kept);
+            seen = kept;
+        }
+    }
+
+    fn record(&mut self, hint: &Test) -> &mut Record {
+        self.records.entry(hint.id()).or_default()
     }
 
     fn apply_test<'a>(
@@ -116,7 +146,7 @@ impl RowFilter {
         schema: &Schema,
         entries: &ArrayRef,
     ) -> Option<&Passing> {
-        let key = Arc::as_ptr(&test.expr).addr();
+        let key = test.id();
         let known = self.verdicts.get(&key);
         if !known.is_some_and(|known| Arc::ptr_eq(&known.entries, entries)) {
             let passed = test.evaluate(schema, entries.len(), |_| Ok(Arc::clone(entries)));
@@ -171,6 +201,7 @@ fn run_kernel<'a>(shape: &Shape, blocks: Blocks<'a>, mask: &mut RowMask) -> Opti
             integers: Some(set),
             ..
         } => integers(term.as_column()?, mask)?.keep_members(mask, set),
+        Shape::MayBeKey { column, filter } => integers(*column, mask)?.keep_keys(mask, filter),
         Shape::Compare {
             left,
             right,
@@ -247,6 +278,10 @@ impl Predicate {
 }
 
 impl Test {
+    fn id(&self) -> usize {
+        Arc::as_ptr(&self.expr).addr()
+    }
+
     fn evaluate(
         &self,
         schema: &Schema,
@@ -281,14 +316,19 @@ impl Test {
     }
 }
 
-impl Usefulness {
-    fn pays(&self) -> bool {
-        let seen = self.seen.load(Relaxed);
-        seen < TRIAL_ROWS || self.kept.load(Relaxed) < seen / 2
+impl Record {
+    fn is_resting(&mut self) -> bool {
+        let is_resting = self.blocks_to_skip > 0;
+        self.blocks_to_skip = self.blocks_to_skip.saturating_sub(1);
+        is_resting
     }
 
-    fn record(&self, seen: usize, kept: usize) {
-        self.seen.fetch_add(seen, Relaxed);
-        self.kept.fetch_add(kept, Relaxed);
+    fn note(&mut self, seen: usize, kept: usize) {
+        self.kept_per_mille = kept * 1000 / seen;
+        self.rest = match self.kept_per_mille > MAX_KEPT_PER_MILLE {
+            true => (self.rest * 2).clamp(1, MAX_REST),
+            false => 0,
+        };
+        self.blocks_to_skip = self.rest;
     }
 }

@@ -1,0 +1,195 @@
+//! The first phase: each partition of the input is aggregated in a table of its own, for as long
+//! as that table is worth growing.
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use datafusion::common::Result;
+use datafusion::execution::memory_pool::MemoryReservation;
+use datafusion::physical_plan::metrics::MetricBuilder;
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, collect};
+use futures::TryStreamExt;
+use parking_lot::Mutex;
+
+use super::Execution;
+use super::merge::Work;
+use super::partitions::Partitions;
+use super::spec::Rows;
+use super::table::Table;
+use crate::physical::arrays::concat_batches;
+use crate::physical::parallel::each;
+
+/// A table this small stays in the processor's cache, and is never given up.
+const MIN_GROUPS: usize = 1 << 16;
+/// The groups that all tables together may grow to, if most rows keep finding theirs.
+const GROUP_BUDGET: usize = 1 << 23;
+/// A table's growth is judged after this many rows.
+const SAMPLE_ROWS: usize = 1 << 12;
+/// After a table that hardly reduced its rows, this many times as many go by without one.
+const BYPASS_FACTOR: usize = 16;
+/// Tables up to this size are merged by one thread.
+const SERIAL_GROUPS: usize = 1 << 13;
+const MIN_PARTITIONS: usize = 64;
+
+/// Reads the whole input. Returns what is left to do, for the output's partitions to share.
+pub(super) async fn read_all(
+    input: Arc<dyn ExecutionPlan>,
+    execution: Execution,
+) -> Result<Mutex<Vec<Work>>> {
+    let readers = input.output_partitioning().partition_count();
+    let partitions = Arc::new(Partitions::new(&execution, MIN_PARTITIONS.max(readers * 4)));
+    let reads = (0..readers).map(|partition| {
+        let (input, execution, partitions) = (
+            Arc::clone(&input),
+            execution.clone(),
+            Arc::clone(&partitions),
+        );
+        async move {
+            Reader::new(execution, partitions, readers)?
+                .read(input, partition)
+                .await
+        }
+    });
+    let mut tables = each(reads.collect::<Vec<_>>()).await?;
+    tables.retain(|(table, _)| table.groups.len() > 0);
+
+    let work = if !partitions.is_empty() {
+        for (mut table, _) in tables {
+            partitions.add(&table.take_states(false)?)?;
+        }
+        partitions
+            .take_parts(1)?
+            .into_iter()
+            .map(Work::Merge)
+            .collect()
+    } else if let Some((mut all, memory)) = tables.pop() {
+        for (mut table, _) in tables {
+            all.add(&execution.spec.states(&table.take_states(false)?))?;
+        }
+        vec![Work::Emit(all.finish()?, memory)]
+    } else if let Some(plan) = &execution.spec.without_input {
+        let batches = collect(Arc::clone(plan), Arc::clone(&execution.context)).await?;
+        let emit = |batch| Work::Emit(batch, execution.reservation());
+        batches.into_iter().map(emit).collect()
+    } else {
+        Vec::new()
+    };
+    Ok(Mutex::new(work))
+}
+
+struct Reader {
+    execution: Execution,
+    table: Table,
+    memory: MemoryReservation,
+    partitions: Arc<Partitions>,
+    is_alone: bool,
+    max_groups: usize,
+    /// The rows that the table has taken.
+    rows: usize,
+    /// The latest rows, and how many of them went to a group that an earlier batch had made.
+    sample: (usize, usize),
+    rows_to_bypass: usize,
+    bypassed: Vec<RecordBatch>,
+    bypassed_rows: usize,
+}
+
+impl Reader {
+    fn new(execution: Execution, partitions: Arc<Partitions>, readers: usize) -> Result<Self> {
+        Ok(Self {
+            table: Table::new(&execution.spec)?,
+            memory: execution.reservation(),
+            execution,
+            partitions,
+            is_alone: readers == 1,
+            max_groups: (GROUP_BUDGET / readers.max(2)).max(MIN_GROUPS),
+            rows: 0,
+            sample: (0, 0),
+            rows_to_bypass: 0,
+            bypassed: Vec::new(),
+            bypassed_rows: 0,
+        })
+    }
+
+    async fn read(
+        mut self,
+        input: Arc<dyn ExecutionPlan>,
+        partition: usize,
+    ) -> Result<(Table, MemoryReservation)> {
+        let time = MetricBuilder::new(&self.execution.metrics).elapsed_compute(partition);
+        let mut input = input.execute(partition, Arc::clone(&self.execution.context))?;
+        while let Some(batch) = input.try_next().await? {
+            let _timer = time.timer();
+            for rows in self.execution.spec.evaluate(&batch)? {
+                match self.rows_to_bypass {
+                    0 => self.aggregate(&rows)?,
+                    _ => self.bypass(rows)?,
+                }
+            }
+        }
+        let _timer = time.timer();
+        self.hand_over_bypassed()?;
+        if self.table.groups.len() > SERIAL_GROUPS && !(self.is_alone && self.partitions.is_empty())
+        {
+            self.hand_over_table(false)?;
+        }
+        Ok((self.table, self.memory))
+    }
+
+    fn aggregate(&mut self, rows: &Rows) -> Result<()> {
+        let known = self.table.groups.len();
+        self.table.add(rows)?;
+        self.rows += rows.len;
+        if self.memory.try_resize(self.table.size()).is_err() {
+            self.hand_over_table(false)?;
+            return self.partitions.spill();
+        }
+        if known < MIN_GROUPS {
+            return Ok(());
+        }
+        self.sample = (
+            self.sample.0 + rows.len,
+            self.sample.1 + self.table.rows_within(known),
+        );
+        if self.sample.0 < SAMPLE_ROWS {
+            return Ok(());
+        }
+        // If a share of the rows find their group, the table holds about that share of all groups.
+        let ((sampled, found), groups) =
+            (std::mem::take(&mut self.sample), self.table.groups.len());
+        if groups * sampled > self.max_groups * found {
+            if self.rows < groups + groups / 3 {
+                self.rows_to_bypass = self.rows * BYPASS_FACTOR;
+            }
+            self.hand_over_table(true)?;
+        }
+        Ok(())
+    }
+
+    fn hand_over_table(&mut self, is_like_the_next: bool) -> Result<()> {
+        let states = self.table.take_states(is_like_the_next)?;
+        (self.rows, self.sample) = (0, (0, 0));
+        self.memory.free();
+        self.partitions.add(&states)
+    }
+
+    fn bypass(&mut self, rows: Rows) -> Result<()> {
+        self.rows_to_bypass = self.rows_to_bypass.saturating_sub(rows.len);
+        self.bypassed_rows += rows.len;
+        self.bypassed.push(self.table.pass_through(rows)?);
+        match self.bypassed_rows >= MIN_GROUPS || self.rows_to_bypass == 0 {
+            true => self.hand_over_bypassed(),
+            false => Ok(()),
+        }
+    }
+
+    fn hand_over_bypassed(&mut self) -> Result<()> {
+        if std::mem::take(&mut self.bypassed_rows) == 0 {
+            return Ok(());
+        }
+        let batches = std::mem::take(&mut self.bypassed);
+        self.partitions.add(&concat_batches(
+            &batches,
+            &self.execution.spec.state_schema,
+        )?)
+    }
+}

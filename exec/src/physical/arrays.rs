@@ -1,0 +1,113 @@
+//! Keeps, joins and measures arrays without being misled by string views, which may hold far more
+//! bytes than they use, or share those bytes with many others.
+
+use std::sync::Arc;
+
+use arrow::array::{
+    Array, ArrayRef, AsArray, ByteView, MAX_INLINE_VIEW_LEN, NullBufferBuilder, RecordBatch,
+    RecordBatchOptions, StringViewArray, new_empty_array,
+};
+use arrow::buffer::{Buffer, NullBuffer};
+use arrow::datatypes::{DataType, SchemaRef};
+use datafusion::common::Result;
+use hashbrown::HashMap;
+
+/// A row's strings are looked up in a list of buffers, which every array taken from it inherits.
+const MAX_BUFFERS: usize = 16;
+
+/// The same values, holding at most twice the text that they use.
+pub(crate) fn compact(array: ArrayRef) -> ArrayRef {
+    match array.as_string_view_opt() {
+        Some(text) if buffered(text) > 0 && buffered(text) > 2 * text.total_buffer_bytes_used() => {
+            Arc::new(text.gc())
+        }
+        _ => array,
+    }
+}
+
+fn buffered(text: &StringViewArray) -> usize {
+    text.data_buffers().iter().map(Buffer::capacity).sum()
+}
+
+/// What to reserve for keeping an array.
+pub(crate) fn memory_size(array: &ArrayRef) -> usize {
+    match array.data_type().primitive_width() {
+        Some(width) => array.len() * width + array.nulls().map_or(0, |nulls| nulls.len() / 8),
+        None => array.get_buffer_memory_size(),
+    }
+}
+
+pub(crate) fn concat(parts: &[ArrayRef], data_type: &DataType) -> Result<ArrayRef> {
+    Ok(match parts {
+        [] => new_empty_array(data_type),
+        [only] => Arc::clone(only),
+        _ if *data_type == DataType::Utf8View => Arc::new(concat_text(parts)),
+        _ => arrow::compute::concat(&parts.iter().map(AsRef::as_ref).collect::<Vec<_>>())?,
+    })
+}
+
+/// Lists a buffer once, however many of the parts point into it.
+fn concat_text(parts: &[ArrayRef]) -> StringViewArray {
+    let len = parts.iter().map(|part| part.len()).sum();
+    let (mut views, mut valid) = (Vec::with_capacity(len), NullBufferBuilder::new(len));
+    let (mut buffers, mut positions) = (Vec::new(), HashMap::new());
+    for part in parts.iter().map(AsArray::as_string_view) {
+        let moved = part.data_buffers().iter().map(|buffer| {
+            let place = (buffer.as_ptr().addr(), buffer.len());
+            *positions.entry(place).or_insert_with(|| {
+                buffers.push(buffer.clone());
+                buffers.len() as u32 - 1
+            })
+        });
+        let moved: Vec<u32> = moved.collect();
+        views.extend(part.views().iter().map(|&raw| {
+            let view = ByteView::from(raw);
+            match view.length > MAX_INLINE_VIEW_LEN {
+                true => view
+                    .with_buffer_index(moved[view.buffer_index as usize])
+                    .as_u128(),
+                false => raw,
+            }
+        }));
+        match part.nulls() {
+            Some(nulls) => valid.append_buffer(nulls),
+            None => valid.append_n_non_nulls(part.len()),
+        }
+    }
+    let is_scattered = buffers.len() > MAX_BUFFERS;
+    // SAFETY: each view points at the same bytes as before.
+    let text = unsafe { StringViewArray::new_unchecked(views.into(), buffers, valid.finish()) };
+    if is_scattered { text.gc() } else { text }
+}
+
+pub(crate) fn concat_batches(parts: &[RecordBatch], schema: &SchemaRef) -> Result<RecordBatch> {
+    let columns = schema.fields().iter().enumerate().map(|(at, field)| {
+        let arrays: Vec<_> = parts
+            .iter()
+            .map(|part| Arc::clone(part.column(at)))
+            .collect();
+        concat(&arrays, field.data_type())
+    });
+    let rows = parts.iter().map(RecordBatch::num_rows).sum();
+    batch_of(schema, columns.collect::<Result<_>>()?, rows)
+}
+
+/// There need not be any columns.
+pub(crate) fn batch_of(
+    schema: &SchemaRef,
+    columns: Vec<ArrayRef>,
+    rows: usize,
+) -> Result<RecordBatch> {
+    let options = RecordBatchOptions::new().with_row_count(Some(rows));
+    Ok(RecordBatch::try_new_with_options(
+        Arc::clone(schema),
+        columns,
+        &options,
+    )?)
+}
+
+/// A bitmap of validity, unless no row is NULL.
+pub(crate) fn nulls_where(is_null: impl Fn(usize) -> bool, len: usize) -> Option<NullBuffer> {
+    let valid = arrow::buffer::BooleanBuffer::collect_bool(len, |row| !is_null(row));
+    Some(NullBuffer::new(valid)).filter(|nulls| nulls.null_count() > 0)
+}

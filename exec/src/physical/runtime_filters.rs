@@ -1,0 +1,237 @@
+//! Connects each join to every scan whose rows its keys can rule out.
+//!
+//! A probe row whose key the build side lacks, or is NULL, adds nothing to most joins. So neither
+//! does any row below that the key's value comes from, nor a row that could only join with such a
+//! one. Filters therefore travel through projections and groupings, and across lower joins into
+//! their build sides, whose own filters then get tighter. A scan is free to ignore any of them.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, SchemaRef};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::{JoinSide, JoinType, Result};
+use datafusion::config::ConfigOptions;
+use datafusion::physical_expr::PhysicalExprRef;
+use datafusion::physical_expr::expressions::{CastExpr, Column, DynamicFilterPhysicalExpr, lit};
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
+use datafusion::physical_plan::coop::CooperativeExec;
+use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
+use datafusion::physical_plan::filter::FilterExec;
+use datafusion::physical_plan::filter_pushdown::{
+    ChildFilterPushdownResult, ChildPushdownResult, FilterPushdownPhase,
+};
+use datafusion::physical_plan::joins::{CrossJoinExec, NestedLoopJoinExec};
+use datafusion::physical_plan::projection::ProjectionExec;
+use datafusion::physical_plan::repartition::RepartitionExec;
+use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::physical_plan::union::{InterleaveExec, UnionExec};
+use datafusion::physical_plan::{ExecutionPlan, StatisticsArgs, StatisticsContext};
+use sandbar_columnar::can_widen;
+
+use super::aggregate::HashAggregateExec;
+use super::join::{JoinSpec, NullKeys, SharedHashJoinExec};
+
+/// A scan that waits for the values of a join key.
+#[derive(Clone, Debug)]
+pub(super) struct Subscriber {
+    pub(super) column: PhysicalExprRef,
+    /// The key's type, or a narrower integer.
+    pub(super) data_type: DataType,
+    pub(super) schema: SchemaRef,
+    /// How many rows the scan expects to return.
+    pub(super) rows: Option<usize>,
+    filter: Arc<DynamicFilterPhysicalExpr>,
+}
+
+impl Subscriber {
+    pub(super) fn send(&self, condition: PhysicalExprRef) -> Result<()> {
+        self.filter.update(condition)
+    }
+}
+
+/// Comes last, when no other rule will move a join or a scan.
+#[derive(Debug)]
+pub(super) struct RouteRuntimeFilters;
+
+impl PhysicalOptimizerRule for RouteRuntimeFilters {
+    fn optimize(
+        &self,
+        plan: Arc<dyn ExecutionPlan>,
+        options: &ConfigOptions,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let route = |node: Arc<dyn ExecutionPlan>| {
+            let join = node.downcast_ref::<SharedHashJoinExec>();
+            let Some(join) = join.filter(|join| ignores_unmatched_probe_rows(&join.spec)) else {
+                return Ok(Transformed::no(node));
+            };
+            let ([left, mut right], mut filters) = (join.inputs(), Vec::new());
+            for (_, key) in &join.spec.on {
+                let (mut subscribers, schema) = (Vec::new(), right.schema());
+                let data_type = key.data_type(&schema)?;
+                if let Some(column) = column_under(key, &schema).filter(|_| can_filter(&data_type))
+                {
+                    right = subscribe(right, column, options, &mut subscribers)?;
+                }
+                filters.push(subscribers);
+            }
+            Ok(Transformed::yes(
+                join.rebuilt([left, right], filters.into()),
+            ))
+        };
+        plan.transform_up(route).data()
+    }
+
+    fn name(&self) -> &str {
+        "route_runtime_filters"
+    }
+
+    fn schema_check(&self) -> bool {
+        true
+    }
+}
+
+fn ignores_unmatched_probe_rows(join: &JoinSpec) -> bool {
+    join.null_keys == NullKeys::Unequal && !join.keeps_unmatched_probe_rows()
+}
+
+fn can_filter(data_type: &DataType) -> bool {
+    use DataType::{Date32, Decimal128, Timestamp, Utf8View};
+    match data_type {
+        Decimal128(..) => can_widen(data_type),
+        other => other.is_signed_integer() || matches!(other, Date32 | Timestamp(..) | Utf8View),
+    }
+}
+
+/// The column whose values an expression has, in the same type or a wider integer.
+fn column_under(expr: &PhysicalExprRef, input: &SchemaRef) -> Option<usize> {
+    let Some(cast) = expr.downcast_ref::<CastExpr>() else {
+        return expr.downcast_ref::<Column>().map(Column::index);
+    };
+    let (from, to) = (cast.expr().data_type(input).ok()?, cast.cast_type());
+    let widens = from.is_signed_integer()
+        && to.is_signed_integer()
+        && from.primitive_width() <= to.primitive_width();
+    column_under(cast.expr(), input).filter(|_| widens)
+}
+
+fn subscribe(
+    node: Arc<dyn ExecutionPlan>,
+    column: usize,
+    options: &ConfigOptions,
+    subscribers: &mut Vec<Subscriber>,
+) -> Result<Arc<dyn ExecutionPlan>> {
+    let mut children: Vec<_> = node.children().into_iter().cloned().collect();
+    if node.fetch().is_some() {
+        return Ok(node);
+    } else if children.is_empty() {
+        return subscribe_scan(node, column, options, subscribers);
+    }
+    for (child, column) in routes(&node, column) {
+        children[child] = subscribe(Arc::clone(&children[child]), column, options, subscribers)?;
+    }
+    replace_children_if_necessary(node, children)
+}
+
+fn subscribe_scan(
+    scan: Arc<dyn ExecutionPlan>,
+    at: usize,
+    options: &ConfigOptions,
+    subscribers: &mut Vec<Subscriber>,
+) -> Result<Arc<dyn ExecutionPlan>> {
+    let schema = scan.schema();
+    let column: PhysicalExprRef = Arc::new(Column::new(schema.field(at).name(), at));
+    let filter = Arc::new(DynamicFilterPhysicalExpr::new(
+        vec![Arc::clone(&column)],
+        lit(true),
+    ));
+    let offer = ChildPushdownResult {
+        parent_filters: vec![ChildFilterPushdownResult {
+            filter: Arc::clone(&filter) as _,
+            child_results: Vec::new(),
+        }],
+        self_filters: Vec::new(),
+    };
+    let answer = scan.handle_child_pushdown_result(FilterPushdownPhase::Post, offer, options)?;
+    let Some(listening) = answer.updated_node else {
+        return Ok(scan);
+    };
+    let statistics = StatisticsContext::new().compute(scan.as_ref(), &StatisticsArgs::new())?;
+    subscribers.push(Subscriber {
+        column,
+        data_type: schema.field(at).data_type().clone(),
+        schema,
+        rows: statistics.num_rows.get_value().copied(),
+        filter,
+    });
+    Ok(listening)
+}
+
+/// The children, and their columns, to which a filter on an output column also applies.
+fn routes(node: &Arc<dyn ExecutionPlan>, column: usize) -> Vec<(usize, usize)> {
+    let children = node.children();
+    let only_child = |expr: &PhysicalExprRef| {
+        Vec::from_iter(column_under(expr, &children[0].schema()).map(|at| (0, at)))
+    };
+    let side_by_side = |at: usize| match at.checked_sub(children[0].schema().fields().len()) {
+        None => vec![(0, at)],
+        Some(at) => vec![(1, at)],
+    };
+    if let Some(projection) = node.downcast_ref::<ProjectionExec>() {
+        only_child(&projection.expr()[column].expr)
+    } else if let Some(filter) = node.downcast_ref::<FilterExec>() {
+        vec![(
+            0,
+            filter
+                .projection()
+                .as_ref()
+                .map_or(column, |kept| kept[column]),
+        )]
+    } else if let Some(aggregate) = node.downcast_ref::<HashAggregateExec>() {
+        aggregate
+            .key_behind(column)
+            .map_or_else(Vec::new, only_child)
+    } else if let Some(join) = node.downcast_ref::<SharedHashJoinExec>() {
+        routes_through_join(&join.spec, column)
+    } else if node.is::<CrossJoinExec>() {
+        side_by_side(column)
+    } else if let Some(join) = node.downcast_ref::<NestedLoopJoinExec>() {
+        match join.join_type() {
+            JoinType::Inner => side_by_side(
+                join.projection()
+                    .as_ref()
+                    .map_or(column, |kept| kept[column]),
+            ),
+            _ => Vec::new(),
+        }
+    } else if node.is::<UnionExec>()
+        || node.is::<InterleaveExec>()
+        || node.is::<RepartitionExec>()
+        || node.is::<CoalescePartitionsExec>()
+        || node.is::<CooperativeExec>()
+        || node.is::<SortExec>()
+    {
+        (0..children.len()).map(|child| (child, column)).collect()
+    } else {
+        Vec::new()
+    }
+}
+
+/// A filter may only remove rows from a join's result. Removing the partner of a row that an outer
+/// or anti join keeps would make a new one, on which an expression further up could fail.
+fn routes_through_join(join: &JoinSpec, column: usize) -> Vec<(usize, usize)> {
+    use JoinType::{Full, Inner, Left, LeftSemi, Right, RightSemi};
+    let origin = &join.origins[column];
+    let child = match (origin.side, join.join_type) {
+        (JoinSide::None, _) | (_, Full) | (JoinSide::Left, Right) | (JoinSide::Right, Left) => {
+            return Vec::new();
+        }
+        (JoinSide::Left, _) => 0,
+        (JoinSide::Right, _) => 1,
+    };
+    let mut routes = vec![(child, origin.index)];
+    if matches!(join.join_type, Inner | LeftSemi | RightSemi) {
+        routes.extend(join.equal_columns(origin).map(|equal| (1 - child, equal)));
+    }
+    routes
+}
