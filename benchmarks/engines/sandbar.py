@@ -10,13 +10,7 @@ from typing import Any
 import psycopg
 
 from benchmarks.engines import Connection, Job, arrow_rows
-from benchmarks.services.sandbar import (
-    Sandbar,
-    connect_flight,
-    parse_csv,
-    run_sandbar,
-    write_catalog,
-)
+from benchmarks.services.sandbar import Sandbar, parse_csv, run_sandbar, write_catalog
 from benchmarks.sql import register_table
 from benchmarks.workspace import SetupError, progress
 
@@ -29,10 +23,9 @@ def over_flight(job: Job) -> Iterator[Connection[Any]]:
     with _serve(job) as (server, connection), ExitStack() as clients:
 
         def another_client() -> Callable[[str], Any]:
-            client = clients.enter_context(connect_flight(server.flight_uri))
-            return replace(server, connection=client).query
+            return clients.enter_context(server.flight_client())
 
-        yield replace(connection, another_client=another_client)
+        yield replace(connection, execute=another_client(), another_client=another_client)
 
 
 @contextmanager

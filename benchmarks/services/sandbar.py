@@ -4,9 +4,10 @@ import csv
 import io
 import re
 import subprocess
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import adbc_driver_flightsql
@@ -31,12 +32,14 @@ class Sandbar:
     connection: AdbcConnection
 
     def query(self, sql: str) -> pa.Table:
-        """Over Flight SQL. Unlike a DB-API cursor, this does not prepare the statement first."""
         with AdbcStatement(self.connection) as statement:
-            statement.set_sql_query(sql)
-            stream, _ = statement.execute_query()
-            with pa.RecordBatchReader.from_stream(stream) as reader:
-                return reader.read_all()
+            return _execute(statement, sql)
+
+    @contextmanager
+    def flight_client(self) -> Iterator[Callable[[str], pa.Table]]:
+        """Another connection. It keeps one statement, as ADBC takes a millisecond to free one."""
+        with _connect(self.flight_uri) as connection, AdbcStatement(connection) as statement:
+            yield partial(_execute, statement)
 
     def psql(self, sql: str) -> str:
         """What real psql prints, for `parse_csv`."""
@@ -46,6 +49,14 @@ class Sandbar:
         if done.returncode != 0:
             raise PsqlError(done.stderr.strip())
         return done.stdout
+
+
+def _execute(statement: AdbcStatement, sql: str) -> pa.Table:
+    """Over Flight SQL. Unlike a DB-API cursor, this does not prepare the statement first."""
+    statement.set_sql_query(sql)
+    stream, _ = statement.execute_query()
+    with pa.RecordBatchReader.from_stream(stream) as reader:
+        return reader.read_all()
 
 
 def parse_csv(output: str) -> list[list[str | None]]:
@@ -61,7 +72,7 @@ def write_catalog(folder: Path, properties: Mapping[str, str]) -> Path:
 
 
 @contextmanager
-def connect_flight(uri: str) -> Iterator[AdbcConnection]:
+def _connect(uri: str) -> Iterator[AdbcConnection]:
     with adbc_driver_flightsql.connect(uri) as database, AdbcConnection(database) as connection:
         yield connection
 
@@ -72,5 +83,5 @@ def run_sandbar(binary: Path, arguments: Sequence[str], log_folder: Path) -> Ite
     with run_service([binary, "serve", *ports, *arguments], log_folder / "sandbar.log") as service:
         ready = service.wait_for(lambda: READY.search(service.log.read_text()))
         postgres_uri, flight_uri = f"postgresql://sandbar@{ready[1]}/delta", f"grpc://{ready[2]}"
-        with connect_flight(flight_uri) as connection:
+        with _connect(flight_uri) as connection:
             yield Sandbar(service.process.pid, postgres_uri, flight_uri, connection)

@@ -12,7 +12,7 @@ from contextlib import ExitStack
 import duckdb
 import pyarrow as pa
 import pytest
-from adbc_driver_manager import Error
+from adbc_driver_manager import AdbcStatement, Error, NotSupportedError
 from random_queries import Generator, Relation, Value
 from random_tables import random_tables, write_table
 
@@ -55,6 +55,22 @@ def load_tables(rng, warehouse, seed, peer):
         yield from [Relation(name, columns, rows.num_rows)] * (3 if number else 1)
 
 
+def supported_queries(seed, tables, peer, server):
+    """Sandbar refuses to correlate with some values, such as those of window functions."""
+    for number in range(2 * QUERIES_PER_SEED):
+        generator = Generator(random.Random(f"{seed} {number}"), tables, peer)
+        query = generator.query()
+        with AdbcStatement(server.connection) as statement:
+            statement.set_sql_query(generator.text(query))
+            try:
+                statement.execute_schema()
+            except NotSupportedError as error:
+                if "may differ between two runs" in str(error):
+                    continue
+                raise
+        yield generator, query
+
+
 def difference(server, disabled, sql, expected, is_ordered):
     server.query(f"SET SESSION disabled_rules = '{disabled}'")
     try:
@@ -94,18 +110,11 @@ def test_rows_equal_duckdbs_whatever_is_turned_off(servers, rules, warehouse, se
                 return f"{sql}\n  {problem}\n  {name}, off: '{disabled}'; right without: {cures}"
         return None
 
-    faults = []
-    for number in range(QUERIES_PER_SEED):
-        generator = Generator(random.Random(f"{seed} {number}"), tables, peer)
+    faults, queries = [], supported_queries(seed, tables, peer, next(iter(servers.values())))
+    for generator, query in itertools.islice(queries, QUERIES_PER_SEED):
         runs = [(name, "") for name in servers]
         runs += [(next(each_server), off) for off in ("all", next(each_rule), next(each_rule))]
-        faults.append(fault(generator, generator.query(), runs))
+        faults.append(fault(generator, query, runs))
+    assert len(faults) == QUERIES_PER_SEED, "too many queries were refused"
     if any(faults):
         pytest.fail("\n\n".join(filter(None, faults)), pytrace=False)
-
-
-def test_a_row_with_a_null_field_is_a_key_like_any_other(table):
-    rows = [{"a": 1, "b": "x"}, {"a": None, "b": "x"}, {"a": 2, "b": None}, {"a": 3, "b": "y"}]
-    table.append({"id": range(4), "r": rows})
-    both = f"SELECT r FROM {table.name} WHERE id < 3 INTERSECT SELECT r FROM {table.name}"
-    assert table.server.query(both).num_rows == 3

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, Int64Array, RecordBatch};
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use futures::stream::{self, BoxStream};
-use futures::{StreamExt, TryStreamExt};
+use futures::{FutureExt, StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 use sandbar_common::{Result, bail};
-use sandbar_engine::{Outcome, ScalarValue, Session, Statement, parse};
+use sandbar_engine::{Outcome, Rows, ScalarValue, Session, Statement, parse};
 
 use super::encode::{plain_schema, plain_type};
 
@@ -88,7 +88,7 @@ impl Prepared {
             match self.session.execute(&self.statement, parameters?).await? {
                 Outcome::Rows(rows) => Answer {
                     schema: plain_schema(&rows.schema()),
-                    batches: rows.boxed(),
+                    batches: started(rows),
                 },
                 Outcome::Done {
                     row_count: Some(count),
@@ -126,6 +126,14 @@ impl Prepared {
         }
         Ok(count)
     }
+}
+
+/// Starts the query, so that it runs while the client comes back with its ticket. A small result
+/// then leaves in one write.
+fn started(rows: Rows) -> BoxStream<'static, Result<RecordBatch>> {
+    let mut rows = Box::pin(rows.peekable());
+    rows.as_mut().peek().now_or_never();
+    rows.boxed()
 }
 
 /// The parameters of each run. With nothing bound there is one run, without any.
