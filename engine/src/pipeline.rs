@@ -2,22 +2,25 @@
 
 use std::sync::Arc;
 
+use async_trait::async_trait;
 use chrono::{DateTime, Utc};
+use datafusion::catalog::TableProvider;
 use datafusion::common::alias::AliasGenerator;
 use datafusion::config::ConfigOptions;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder, TaskContext};
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::optimizer::OptimizerConfig;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::prelude::SessionConfig;
 use sandbar_common::Result;
-use sandbar_exec::Rules;
+use sandbar_exec::{Host, Rules, ScanEstimate};
 
 /// Both parts hold the function registries, which are too large to copy for each statement.
 pub(crate) struct Pipeline {
     pub state: SessionState,
     pub task_context: Arc<TaskContext>,
+    rules: Rules,
 }
 
 impl Pipeline {
@@ -40,6 +43,7 @@ impl Pipeline {
         Self {
             task_context: state.task_ctx(),
             state,
+            rules,
         }
     }
 
@@ -66,11 +70,27 @@ impl Pipeline {
         let plan = state
             .optimizer()
             .optimize(analyzed, &statement, |_, _| {})?;
-        let plan = sandbar_sql_ext::guard_conditions(plan)?;
-        Ok(state
-            .query_planner()
-            .create_physical_plan(&plan, state)
-            .await?)
+        Ok(sandbar_exec::create_physical_plan(plan, state, self.rules, self).await?)
+    }
+}
+
+#[async_trait]
+impl Host for Pipeline {
+    async fn estimate(
+        &self,
+        table: &dyn TableProvider,
+        columns: &[usize],
+        filters: &[Expr],
+    ) -> Option<ScanEstimate> {
+        sandbar_catalog::delta::estimate_scan(table, &self.state, columns, filters).await
+    }
+
+    fn can_fail(&self, expr: &Expr) -> bool {
+        sandbar_sql_ext::can_fail(expr)
+    }
+
+    fn finish(&self, plan: LogicalPlan) -> datafusion::common::Result<LogicalPlan> {
+        Ok(sandbar_sql_ext::guard_conditions(plan)?)
     }
 }
 

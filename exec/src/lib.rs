@@ -1,18 +1,21 @@
 //! How a plan runs fast: optimizer rules, operators and tuning. Knows nothing of Delta.
 
 mod extract_join_keys;
+mod logical;
 mod physical;
 mod rule;
+mod shared;
+mod stock_rules;
+mod window;
 mod yield_after_fan_out;
 
 use std::sync::Arc;
 
 use datafusion::execution::SessionStateBuilder;
-use datafusion::optimizer::OptimizerRule;
-use datafusion::optimizer::extract_equijoin_predicate::ExtractEquijoinPredicate;
 
-use extract_join_keys::ExtractJoinKeys;
+pub use logical::{Host, create_physical_plan};
 pub use rule::{Rule, Rules};
+pub use sandbar_columnar::ScanEstimate;
 use yield_after_fan_out::YieldAfterFanOut;
 
 /// Adds our rules and tuning to a session that already has its configuration.
@@ -29,12 +32,8 @@ pub fn configure(mut builder: SessionStateBuilder, rules: &Rules) -> SessionStat
     // answers for `min(a), max(a + b)`, and where a column has so far been all NULL.
     options.optimizer.enable_aggregate_dynamic_filter_pushdown = false;
 
-    for rule in &mut builder.optimizer().get_or_insert_default().rules {
-        if rule.name() == ExtractEquijoinPredicate.name() {
-            *rule = Arc::new(ExtractJoinKeys::EqualOnly);
-        }
-    }
-    let builder = builder.with_optimizer_rule(Arc::new(ExtractJoinKeys::NullSafeToo));
+    stock_rules::arrange(builder.optimizer().get_or_insert_default());
+    let builder = window::configure(builder, rules);
     physical::configure(builder, rules)
         // Last, so that no other rule has to look through the nodes that it adds.
         .with_physical_optimizer_rule(Arc::new(YieldAfterFanOut))

@@ -28,8 +28,11 @@ macro_rules! rules {
 }
 
 rules! {
+    OuterJoins = "outer_joins",
     JoinOrder = "join_order",
     BuildSide = "build_side",
+    EagerAggregation = "eager_aggregation",
+    SharedSubplans = "shared_subplans",
     HashJoin = "hash_join",
     RuntimeFilters = "runtime_filters",
     HashAggregate = "hash_aggregate",

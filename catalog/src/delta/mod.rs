@@ -24,6 +24,6 @@ mod tests;
 pub use cache::ColumnCache;
 pub use changes::{ChangeRange, ChangeStart};
 pub use metadata_tables::MetadataTable;
-pub use scan::{HIDDEN_COLUMNS, ScanProgress};
+pub use scan::{HIDDEN_COLUMNS, ScanProgress, estimate_scan};
 pub use snapshot::Snapshot;
 pub use table::{AsOf, DeltaTable, ReadOptions};

@@ -17,6 +17,8 @@ const UNKNOWN_TEST: f64 = 0.5;
 #[derive(Clone, Debug, Default)]
 pub struct ColumnSummary {
     pub bounds: Option<(ScalarValue, ScalarValue)>,
+    /// Whether every zone has bounds, so that these enclose all the values.
+    pub is_complete: bool,
 }
 
 impl ColumnSummary {
@@ -32,10 +34,14 @@ impl ColumnSummary {
         max.update_batch(std::slice::from_ref(&zones.max))?;
         let (min, max) = (min.evaluate()?, max.evaluate()?);
         let bounds = (!min.is_null() && !max.is_null() && min <= max).then_some((min, max));
-        Ok(Self { bounds })
+        let is_complete = zones.min.null_count() + zones.max.null_count() == 0;
+        Ok(Self {
+            bounds,
+            is_complete,
+        })
     }
 
-    fn integer_bounds(&self) -> Option<(i128, i128)> {
+    pub fn integer_bounds(&self) -> Option<(i128, i128)> {
         let (min, max) = self.bounds.as_ref()?;
         Some((integer_of(min)?, integer_of(max)?))
     }

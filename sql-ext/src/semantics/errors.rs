@@ -31,7 +31,8 @@ pub fn is_caught_by_try(error: &Error) -> bool {
     )
 }
 
-fn can_fail(expr: &Expr) -> bool {
+/// Whether some row could make the expression raise an error.
+pub fn can_fail(expr: &Expr) -> bool {
     let mut is_found = false;
     let _ = expr.apply(|part| {
         is_found |= Bound::of(part).is_some_and(|bound| bound.can_fail);

@@ -25,7 +25,7 @@ use crate::types::Zone;
 pub(crate) use bind::Expressions;
 pub(crate) use builder::Builder;
 pub(crate) use cast::cast_array;
-pub use errors::guard_conditions;
+pub use errors::{can_fail, guard_conditions};
 pub(crate) use errors::{guard, is_caught_by_try};
 pub(crate) use subqueries::mark_lateral;
 

@@ -5,6 +5,7 @@
 //! A row group that is wholly cached is split into slices; any other is read in a task of its own
 //! ([`load`]). Either way filters run first, and only the rows left are built ([`selection`]).
 
+mod estimates;
 mod exec;
 mod file;
 mod load;
@@ -15,6 +16,7 @@ mod queue;
 mod selection;
 mod worker;
 
+pub use estimates::estimate_scan;
 pub use metrics::ScanProgress;
 pub use provider::HIDDEN_COLUMNS;
 pub(super) use provider::{DeltaProvider, ScanColumn};

@@ -162,12 +162,8 @@ impl ScanPlan {
         Ok(zones)
     }
 
-    /// Only the row count is ever exact. DataFusion would put exact bounds in place of the values,
-    /// and the log's bounds merely enclose them.
-    pub(super) fn statistics(&self) -> Result<Statistics> {
-        if !self.table().options.use_statistics_for_planning {
-            return Ok(Statistics::new_unknown(&self.output));
-        }
+    /// For each column, its bounds over the selected files.
+    pub(super) fn summaries(&self) -> Result<Vec<ColumnSummary>> {
         let has_useful_bounds = |at: &usize| {
             let data_type = self.schema.field(*at).data_type();
             data_type.is_integer() || data_type.is_decimal() || data_type.is_temporal()
@@ -178,7 +174,16 @@ impl ScanPlan {
         for (path, zones) in self.zones(&paths, &self.selected)? {
             summaries[path.column] = zones.summary().clone();
         }
+        Ok(summaries)
+    }
 
+    /// Only the row count is ever exact. DataFusion would put exact bounds in place of the values,
+    /// and the log's bounds merely enclose them.
+    pub(super) fn statistics(&self) -> Result<Statistics> {
+        if !self.table().options.use_statistics_for_planning {
+            return Ok(Statistics::new_unknown(&self.output));
+        }
+        let summaries = self.summaries()?;
         let selected = self.totals.rows as usize;
         let is_exact = self.filters.is_empty() && self.totals.rows_are_exact;
         let num_rows = if is_exact || self.totals.files == 0 {

@@ -121,6 +121,48 @@ impl DeltaProvider {
         }
     }
 
+    /// `read` has the columns to give.
+    pub(super) async fn plan(
+        &self,
+        session: &dyn Session,
+        mut read: Vec<usize>,
+        filters: &[Expr],
+        limit: Option<usize>,
+    ) -> Result<ScanPlan> {
+        let filtered = filters.iter().flat_map(Expr::column_refs);
+        let filtered = filtered.map(|column| self.schema.index_of(&column.name));
+        let filtered: Vec<usize> = filtered.try_collect()?;
+        self.ensure_partition_filter(&filtered)?;
+
+        // The output comes first, so that a filter from above finds its columns where it expects.
+        let outputs = read.len();
+        let filter_only = filtered.into_iter().sorted().dedup();
+        read.extend(filter_only.filter(|at| !read.contains(at)).collect_vec());
+        let schema = Arc::new(self.schema.project(&read)?);
+        let input = DFSchema::try_from(Arc::clone(&schema))?;
+        let filters = filters.iter().cloned();
+        let filters = filters.map(|filter| session.create_physical_expr(filter, &input));
+        let filters: Vec<_> = filters.try_collect()?;
+
+        let files = match &self.files {
+            Some(files) => files,
+            None => self.snapshot.files().await?,
+        };
+        let sources = read
+            .iter()
+            .map(|at| self.columns[*at].source(&self.snapshot, files));
+        let sources = sources.try_collect()?;
+        ScanPlan::new(
+            &self.snapshot,
+            files,
+            schema,
+            sources,
+            outputs,
+            &filters,
+            limit,
+        )
+    }
+
     fn ensure_partition_filter(&self, filtered: &[usize]) -> Result<()> {
         let is_partition = |at: &usize| matches!(self.columns[*at], ScanColumn::Partition(_));
         if !self.snapshot.table().options.require_partition_filter
@@ -177,39 +219,8 @@ impl TableProvider for DeltaProvider {
         filters: &[Expr],
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let filtered = filters.iter().flat_map(Expr::column_refs);
-        let filtered = filtered.map(|column| self.schema.index_of(&column.name));
-        let filtered: Vec<usize> = filtered.try_collect()?;
-        self.ensure_partition_filter(&filtered)?;
-
-        // The output comes first, so that a filter from above finds its columns where it expects.
-        let mut read = projection.map_or_else(|| (0..self.columns.len()).collect(), Vec::clone);
-        let outputs = read.len();
-        let filter_only = filtered.into_iter().sorted().dedup();
-        read.extend(filter_only.filter(|at| !read.contains(at)).collect_vec());
-        let schema = Arc::new(self.schema.project(&read)?);
-        let input = DFSchema::try_from(Arc::clone(&schema))?;
-        let filters = filters.iter().cloned();
-        let filters = filters.map(|filter| session.create_physical_expr(filter, &input));
-        let filters: Vec<_> = filters.try_collect()?;
-
-        let files = match &self.files {
-            Some(files) => files,
-            None => self.snapshot.files().await?,
-        };
-        let sources = read
-            .iter()
-            .map(|at| self.columns[*at].source(&self.snapshot, files));
-        let sources = sources.try_collect()?;
-        let plan = ScanPlan::new(
-            &self.snapshot,
-            files,
-            schema,
-            sources,
-            outputs,
-            &filters,
-            limit,
-        )?;
+        let read = projection.map_or_else(|| (0..self.columns.len()).collect(), Vec::clone);
+        let plan = self.plan(session, read, filters, limit).await?;
         if self.files.is_none() {
             self.snapshot
                 .ensure_not_vacuumed(plan.selected_files())
