@@ -42,6 +42,7 @@ impl Catalog {
             read_options: ReadOptions {
                 use_statistics_for_planning: read.table_statistics,
                 use_column_index: read.use_column_index,
+                use_bloom_filter: read.use_bloom_filter,
                 ignore_parquet_statistics: read.ignore_parquet_statistics,
                 require_partition_filter: read.require_partition_filter,
             },

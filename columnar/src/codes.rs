@@ -39,9 +39,9 @@ impl Codes {
     pub(crate) fn new<T: Copy>(values: &[T], largest: u64, code: impl Fn(T) -> u64) -> Self {
         match largest {
             0 => Self::Zero,
-            1..=0xFF => Self::U8(map(values, |v| code(v) as u8).into()),
-            0x100..=0xFFFF => Self::U16(map(values, |v| code(v) as u16).into()),
-            0x1_0000..=0xFFFF_FFFF => Self::U32(map(values, |v| code(v) as u32).into()),
+            1..=0xFF => Self::U8(map(values, move |v| code(v) as u8).into()),
+            0x100..=0xFFFF => Self::U16(map(values, move |v| code(v) as u16).into()),
+            0x1_0000..=0xFFFF_FFFF => Self::U32(map(values, move |v| code(v) as u32).into()),
             _ => Self::U64(map(values, code).into()),
         }
     }
@@ -77,10 +77,13 @@ impl Codes {
     ) -> Vec<T> {
         match picked {
             Picked::All => by_width!(self,
-                codes => map(codes, |code| decode(code as u64)),
+                codes => map(codes, move |code| decode(code as u64)),
                 zero => vec![decode(0); len]),
             Picked::Rows(rows) => by_width!(self,
-                codes => map(rows.values(), |row| decode(codes[usize::from(row)] as u64)),
+                codes => {
+                    let codes = &codes[..];
+                    map(rows.values(), move |row| decode(codes[usize::from(row)] as u64))
+                },
                 zero => vec![decode(0); rows.len()]),
         }
     }
@@ -115,13 +118,15 @@ impl Codes {
 }
 
 /// A loop that is compiled where it stands, unlike `collect`, and so takes part in [`vectorized`].
+/// Make `convert` a `move` closure: what it borrows is read again after every store.
 #[inline(always)]
 pub(crate) fn map<T: Copy, U: Copy>(values: &[T], convert: impl Fn(T) -> U) -> Vec<U> {
     let mut mapped = Vec::with_capacity(values.len());
+    let slots = mapped.spare_capacity_mut();
     vectorized(
         #[inline(always)]
-        || {
-            for (slot, value) in mapped.spare_capacity_mut().iter_mut().zip(values) {
+        move || {
+            for (slot, value) in slots.iter_mut().zip(values) {
                 slot.write(convert(*value));
             }
         },

@@ -1,13 +1,12 @@
-//! Chooses the compact form of each decoded array.
+//! Makes blocks of decoded values, each in its most compact form.
 
 use std::sync::Arc;
 
-use arrow::array::{
-    Array, ArrayData, ArrayRef, AsArray, DictionaryArray, StringViewArray, new_null_array,
-};
-use arrow::compute::{cast, concat};
-use arrow::datatypes::{DataType, Int32Type};
-use datafusion::common::Result;
+use arrow::array::{Array, ArrayRef, AsArray, StringViewArray, new_null_array};
+use arrow::buffer::NullBuffer;
+use arrow::compute::cast;
+use arrow::datatypes::DataType;
+use datafusion::common::{Result, internal_err};
 use hashbrown::HashMap;
 
 use crate::block::{Block, Values};
@@ -25,64 +24,55 @@ pub enum Retention {
     Transient,
 }
 
-/// Encodes the consecutive arrays of one column.
-pub struct Encoder {
-    data_type: DataType,
-    retention: Retention,
-    /// The last dictionary seen and our entries for it, which its blocks share.
-    dictionary: Option<(ArrayData, ArrayRef)>,
-}
-
-impl Encoder {
-    pub fn new(data_type: DataType, retention: Retention) -> Self {
-        Self {
-            data_type,
-            retention,
-            dictionary: None,
-        }
-    }
-
-    /// Takes an array of the column's type, or one of the two forms that Parquet decodes faster:
-    /// a dictionary with 32-bit keys, and `Decimal64` of the same scale.
-    pub fn encode(&mut self, array: ArrayRef) -> Result<Block> {
+impl Block {
+    /// The compact form of any array.
+    pub fn encode(array: ArrayRef, retention: Retention) -> Result<Self> {
         let len = array.len();
         let nulls = array.logical_nulls().filter(|n| n.null_count() > 0);
         if nulls.as_ref().is_some_and(|n| n.null_count() == len) {
-            return Ok(Block::constant(&new_null_array(&self.data_type, 1), len));
+            return Ok(Self::constant(&new_null_array(array.data_type(), 1), len));
         }
         let values = if let Some(integers) = Integers::encode(&array) {
             Values::Integers(integers)
-        } else if let Some(dictionary) = array.as_dictionary_opt::<Int32Type>() {
-            self.adopt_dictionary(dictionary)?
         } else if let Some(text) = array.as_string_view_opt()
-            && self.retention == Retention::Cached
+            && retention == Retention::Cached
         {
             build_dictionary(text).map_or_else(|| pack_text(text), Ok)?
         } else {
             Values::Plain(array)
         };
-        Ok(Block { len, nulls, values })
+        Ok(Self { len, nulls, values })
     }
 
-    fn adopt_dictionary(&mut self, array: &DictionaryArray<Int32Type>) -> Result<Values> {
-        let source = array.values().to_data();
-        let entries = match &self.dictionary {
-            Some((last, entries)) if last.ptr_eq(&source) => Arc::clone(entries),
-            _ => {
-                let values = cast(array.values(), &self.data_type)?;
-                let entries = concat(&[&values, &new_null_array(&self.data_type, 1)])?;
-                self.dictionary = Some((source, Arc::clone(&entries)));
-                entries
-            }
+    /// `base` plus each of `values`, for any type that is an integer underneath. What lies under a
+    /// NULL counts for the block's bounds.
+    pub fn of_integers<T: Copy + Ord + Into<i128>>(
+        base: i64,
+        values: &[T],
+        nulls: Option<NullBuffer>,
+    ) -> Result<Self> {
+        let Some(integers) = Integers::of(base, values) else {
+            return internal_err!("a block has no integers, or some beyond 64 bits");
         };
-        let (keys, null_code) = (array.keys(), array.values().len() as u64);
-        let codes = if keys.null_count() == 0 {
-            Codes::new(keys.values(), null_code.saturating_sub(1), |key| key as u64)
-        } else {
-            let codes = keys.iter().map(|key| key.map_or(null_code, |k| k as u64));
-            Codes::new(&codes.collect::<Vec<_>>(), null_code, |code| code)
-        };
-        Ok(Values::Dictionary { entries, codes })
+        Ok(Self {
+            len: values.len(),
+            nulls,
+            values: Values::Integers(integers),
+        })
+    }
+
+    /// The last of `entries` must be NULL, and the code of the rows in `nulls` and of no others.
+    pub fn of_codes(entries: ArrayRef, codes: &[u32], nulls: Option<NullBuffer>) -> Self {
+        let usable = entries.len() - usize::from(nulls.is_none());
+        let narrowed = Codes::new(codes, usable.saturating_sub(1) as u64, u64::from);
+        Self {
+            len: codes.len(),
+            nulls,
+            values: Values::Dictionary {
+                entries,
+                codes: narrowed,
+            },
+        }
     }
 }
 

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, PrimitiveArray};
 use arrow::buffer::NullBuffer;
 use arrow::datatypes::{
-    ArrowPrimitiveType, DataType, Date32Type, Decimal64Type, Decimal128Type, Int8Type, Int16Type,
-    Int32Type, Int64Type, TimeUnit, TimestampMicrosecondType,
+    ArrowPrimitiveType, DataType, Date32Type, Decimal128Type, Int8Type, Int16Type, Int32Type,
+    Int64Type, TimeUnit, TimestampMicrosecondType,
 };
 use datafusion::common::{Result, ScalarValue, internal_err};
 
@@ -15,7 +15,7 @@ use crate::codes::Codes;
 use crate::integer_set::IntegerSet;
 use crate::key_filter::KeyFilter;
 use crate::mask::{Picked, RowMask, test_all, test_each};
-use crate::simd::vectorized;
+use crate::simd::bounds;
 
 /// Expands `$body` with `T` as the Arrow type, for each type that is an integer underneath.
 macro_rules! by_integer_type {
@@ -26,7 +26,6 @@ macro_rules! by_integer_type {
             DataType::Int32 => by_integer_type!(@as Int32Type, $body),
             DataType::Int64 => by_integer_type!(@as Int64Type, $body),
             DataType::Date32 => by_integer_type!(@as Date32Type, $body),
-            DataType::Decimal64(..) => by_integer_type!(@as Decimal64Type, $body),
             DataType::Decimal128(..) => by_integer_type!(@as Decimal128Type, $body),
             DataType::Timestamp(TimeUnit::Microsecond, _) => {
                 by_integer_type!(@as TimestampMicrosecondType, $body)
@@ -43,7 +42,7 @@ macro_rules! by_integer_type {
 }
 
 /// The integer underneath a value of one of those types.
-pub(crate) fn integer_of(value: &ScalarValue) -> Option<i128> {
+pub fn integer_of(value: &ScalarValue) -> Option<i128> {
     match *value {
         ScalarValue::Int8(v) => v.map(Into::into),
         ScalarValue::Int16(v) => v.map(Into::into),
@@ -83,21 +82,16 @@ impl Integers {
             let filled = array.iter().map(|value| value.unwrap_or(first));
             return Self::narrow(&PrimitiveArray::<T>::from_iter_values(filled));
         }
-        let values: &[T::Native] = array.values();
-        let (min, max) = vectorized(
-            #[inline(always)]
-            || {
-                let (mut min, mut max) = (first, first);
-                for value in values {
-                    (min, max) = (min.min(*value), max.max(*value));
-                }
-                (min, max)
-            },
-        );
-        let min = i64::try_from(min.into()).ok()?;
-        let max = i64::try_from(max.into()).ok()?;
-        let offsets = Codes::new(values, max.abs_diff(min), |value| {
-            (value.into() as i64).wrapping_sub(min) as u64
+        Self::of(0, array.values())
+    }
+
+    /// `base` plus each of `values`. `None` if there are none, or a sum is beyond 64 bits.
+    pub(crate) fn of<T: Copy + Ord + Into<i128>>(base: i64, values: &[T]) -> Option<Self> {
+        let (least, greatest) = bounds(values)?;
+        let plus_base = |value: T| i64::try_from(value.into()).ok()?.checked_add(base);
+        let (min, max) = (plus_base(least)?, plus_base(greatest)?);
+        let offsets = Codes::new(values, max.abs_diff(min), move |value| {
+            (value.into() as i64).wrapping_sub(least.into() as i64) as u64
         });
         Some(Self { min, max, offsets })
     }
@@ -115,7 +109,7 @@ impl Integers {
     ) -> Result<ArrayRef> {
         let min = self.min;
         by_integer_type!(data_type, {
-            let values = self.offsets.gather(len, picked, |offset| {
+            let values = self.offsets.gather(len, picked, move |offset| {
                 min.wrapping_add(offset as i64) as <T as ArrowPrimitiveType>::Native
             });
             let array = PrimitiveArray::<T>::new(values.into(), nulls);

@@ -6,3 +6,19 @@
 pub fn vectorized<R, F: FnOnce() -> R>(kernel: F) -> R {
     kernel()
 }
+
+/// The least and the greatest of `values`.
+#[inline(always)]
+pub fn bounds<T: Copy + Ord>(values: &[T]) -> Option<(T, T)> {
+    let first = *values.first()?;
+    Some(vectorized(
+        #[inline(always)]
+        || {
+            let (mut min, mut max) = (first, first);
+            for value in values {
+                (min, max) = (min.min(*value), max.max(*value));
+            }
+            (min, max)
+        },
+    ))
+}

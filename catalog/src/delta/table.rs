@@ -28,6 +28,7 @@ pub enum AsOf {
 pub struct ReadOptions {
     pub use_statistics_for_planning: bool,
     pub use_column_index: bool,
+    pub use_bloom_filter: bool,
     pub ignore_parquet_statistics: bool,
     pub require_partition_filter: bool,
 }
@@ -37,6 +38,7 @@ impl Default for ReadOptions {
         Self {
             use_statistics_for_planning: true,
             use_column_index: true,
+            use_bloom_filter: true,
             ignore_parquet_statistics: false,
             require_partition_filter: false,
         }

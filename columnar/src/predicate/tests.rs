@@ -3,15 +3,17 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BooleanArray, Int64Array, RecordBatch};
+use arrow::array::{
+    Array, ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch, StringViewArray,
+};
 use arrow::compute::{cast, filter};
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, UInt32Type};
 use datafusion::common::cast::as_boolean_array;
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::prelude::{Expr, SessionContext, col, lit};
 use rand::prelude::*;
 
-use crate::{BLOCK_ROWS, Block, Encoder, Predicate, Retention, RowFilter, RowMask};
+use crate::{BLOCK_ROWS, Block, Predicate, Retention, RowFilter, RowMask};
 
 const SPANS: [u64; 9] = [
     0,
@@ -79,16 +81,27 @@ fn random_filter(rng: &mut StdRng, batch: &RecordBatch, depth: usize) -> Expr {
 }
 
 fn encode(rng: &mut StdRng, array: &ArrayRef) -> Block {
-    let data_type = array.data_type().clone();
-    let mut decoded = Arc::clone(array);
-    if data_type.is_string() && rng.random() {
-        let dictionary = DataType::Dictionary(DataType::Int32.into(), DataType::Utf8.into());
-        decoded = cast(&cast(array, &DataType::Utf8).unwrap(), &dictionary).unwrap();
+    if array.data_type().is_string() && rng.random() {
+        let dictionary = DataType::Dictionary(DataType::UInt32.into(), DataType::Utf8.into());
+        let coded = cast(&cast(array, &DataType::Utf8).unwrap(), &dictionary).unwrap();
+        let coded = coded.as_dictionary::<UInt32Type>();
+        let entries = coded.values().as_string::<i32>().iter().chain([None]);
+        let null_code = coded.values().len() as u32;
+        let codes: Vec<_> = coded
+            .keys()
+            .iter()
+            .map(|code| code.unwrap_or(null_code))
+            .collect();
+        let nulls = array
+            .nulls()
+            .filter(|nulls| nulls.null_count() > 0)
+            .cloned();
+        return Block::of_codes(Arc::new(StringViewArray::from_iter(entries)), &codes, nulls);
     }
     let retention = *[Retention::Cached, Retention::Transient]
         .choose(rng)
         .unwrap();
-    Encoder::new(data_type, retention).encode(decoded).unwrap()
+    Block::encode(Arc::clone(array), retention).unwrap()
 }
 
 #[test]
@@ -158,7 +171,7 @@ fn compact_blocks_give_the_rows_and_values_of_plain_arrays() {
 #[test]
 fn values_take_the_narrowest_width() {
     let size = |values: ArrayRef| {
-        let block = Encoder::new(values.data_type().clone(), Retention::Cached).encode(values);
+        let block = Block::encode(values, Retention::Cached);
         Block::size_of(&[block.unwrap()]) / BLOCK_ROWS
     };
     let spread = |span: i64| {

@@ -81,6 +81,8 @@ settings! {
         cached_tables: usize = "delta.metadata.cache-size", default "1000";
         /// Skip pages by Parquet's page index.
         use_column_index: bool = "parquet.use-column-index", default "true";
+        /// Skip row groups by Parquet's Bloom filters.
+        use_bloom_filter: bool = "parquet.use-bloom-filter", default "true";
         /// Distrust the statistics in Parquet footers.
         ignore_parquet_statistics: bool = "parquet.ignore-statistics", default "false";
     }

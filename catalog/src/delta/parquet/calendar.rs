@@ -50,19 +50,24 @@ impl Calendars {
         }
     }
 
+    pub(super) fn is_julian(&self, stored: &DataType) -> bool {
+        match stored {
+            DataType::Date32 | DataType::Timestamp(_, Some(_)) => self.dates_are_julian,
+            // Spark never rebases `timestamp_ntz`, nor stores it as INT96.
+            DataType::Timestamp(_, None) => self.int96_is_julian,
+            _ => false,
+        }
+    }
+
     pub(super) fn to_gregorian(&self, array: &ArrayRef) -> Result<ArrayRef> {
         match array.data_type() {
-            DataType::Date32 if self.dates_are_julian => {
+            stored if !self.is_julian(stored) => Ok(Arc::clone(array)),
+            DataType::Timestamp(unit, _) => self.rebase(array, *unit),
+            _ => {
                 let days = array.as_primitive::<Date32Type>();
                 let days = days.unary::<_, Date32Type>(|day| gregorian_day(day.into()) as i32);
                 Ok(Arc::new(days))
             }
-            DataType::Timestamp(unit, Some(_)) if self.dates_are_julian => {
-                self.rebase(array, *unit)
-            }
-            // Spark never rebases `timestamp_ntz`, nor stores it as INT96.
-            DataType::Timestamp(unit, None) if self.int96_is_julian => self.rebase(array, *unit),
-            _ => Ok(Arc::clone(array)),
         }
     }
 

@@ -1,115 +1,26 @@
 //! Fetches columns of a row group and decodes them, a block at a time.
 
-use std::ops::Range;
-use std::sync::{Arc, OnceLock};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Schema};
-use bytes::Bytes;
-use datafusion::physical_plan::metrics::Count;
-use futures::FutureExt;
-use futures::future::BoxFuture;
 use parquet::DecodeResult;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, RowSelection,
     RowSelectionPolicy, RowSelector,
 };
-use parquet::arrow::async_reader::MetadataFetch;
 use parquet::arrow::push_decoder::{ParquetPushDecoder, ParquetPushDecoderBuilder};
-use parquet::basic::{Encoding, Type as PhysicalType};
 use parquet::errors::ParquetError;
 use parquet::file::metadata::ColumnChunkMetaData;
-use sandbar_columnar::{BLOCK_ROWS, Block, Encoder, Retention};
+use sandbar_columnar::{BLOCK_ROWS, Block, Retention, RowMask};
 use sandbar_common::{Error, Result, error};
 
 use super::conform::conform;
+use super::file_bytes::FileBytes;
+use super::flat::{FlatDecoder, Form, extents};
 use super::footer::Footer;
-use crate::delta::files::{DataFile, StoredFile};
 use crate::delta::schema::{Column, Nesting};
-use crate::delta::table::TableAccess;
-
-/// One scan's access to a data file's bytes.
-#[derive(Debug)]
-pub(in crate::delta) struct FileBytes {
-    table: Arc<TableAccess>,
-    file: Arc<DataFile>,
-    /// The end of the file, which for a small file is all of it, so that it costs one request.
-    tail: OnceLock<Bytes>,
-    bytes_read: Count,
-}
-
-impl FileBytes {
-    /// How much is read in the hope that it holds the footer and the page index.
-    pub(super) const TAIL: u64 = 128 * 1024;
-
-    pub(in crate::delta) fn new(
-        table: Arc<TableAccess>,
-        file: Arc<DataFile>,
-        bytes_read: Count,
-    ) -> Self {
-        Self {
-            table,
-            file,
-            tail: OnceLock::new(),
-            bytes_read,
-        }
-    }
-
-    pub(super) fn size(&self) -> u64 {
-        self.file.size
-    }
-
-    async fn read(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
-        if ranges
-            .iter()
-            .any(|r| r.start > r.end || r.end > self.size())
-        {
-            return Err(self.damaged(&ParquetError::EOF("it points past its end".into())));
-        }
-        if let Some(tail) = self.tail.get() {
-            let start = self.size() - tail.len() as u64;
-            if ranges.iter().all(|range| range.start >= start) {
-                let slice = |r: &Range<u64>| (r.start - start) as usize..(r.end - start) as usize;
-                return Ok(ranges
-                    .iter()
-                    .map(|range| tail.slice(slice(range)))
-                    .collect());
-            }
-        }
-        let parts = StoredFile::data(&self.table, &self.file)?;
-        let parts = parts.read_ranges(ranges).await?;
-        self.bytes_read.add(parts.iter().map(Bytes::len).sum());
-        if let ([range], [part]) = (ranges, &parts[..])
-            && range.end == self.size()
-        {
-            self.tail.get_or_init(|| part.clone());
-        }
-        Ok(parts)
-    }
-
-    pub(super) fn damaged(&self, cause: &(dyn std::error::Error + 'static)) -> Error {
-        Error::find_in(cause)
-            .cloned()
-            .unwrap_or_else(|| self.explain(error!(BadData, "it is not valid Parquet ({cause})")))
-    }
-
-    fn explain(&self, error: Error) -> Error {
-        let url = self.table.storage.resolve(&self.file.path);
-        let name = url.as_ref().map_or(&*self.file.path, |url| url.as_str());
-        error.context(format!("Cannot read data file {name}"))
-    }
-}
-
-impl MetadataFetch for &FileBytes {
-    fn fetch(&mut self, range: Range<u64>) -> BoxFuture<'_, Result<Bytes, ParquetError>> {
-        async move {
-            let parts = self.read(std::slice::from_ref(&range)).await;
-            let parts = parts.map_err(|error| ParquetError::External(Box::new(error)))?;
-            Ok(parts.into_iter().next().unwrap_or_default())
-        }
-        .boxed()
-    }
-}
 
 /// A column of the table, and its position among the file's fields.
 #[derive(Clone, Debug)]
@@ -118,12 +29,32 @@ pub(in crate::delta) struct WantedColumn {
     pub(in crate::delta) field: usize,
 }
 
+impl WantedColumn {
+    pub(super) fn flat_form<'a>(
+        &self,
+        footer: &'a Footer,
+        row_group: usize,
+    ) -> Option<(Form, &'a ColumnChunkMetaData)> {
+        let stored = footer.fields[self.field].data_type();
+        let [chunk] = footer.chunks(row_group, self.field) else {
+            return None;
+        };
+        if self.column.nesting != Nesting::Leaf || footer.calendars.is_julian(stored) {
+            return None;
+        }
+        Some((Form::of(chunk, stored, self.column.data_type())?, chunk))
+    }
+}
+
 pub(in crate::delta) struct BlockDecoder {
     file: Arc<FileBytes>,
     footer: Arc<Footer>,
-    reader: ParquetRecordBatchReader,
-    /// Each with its position in the reader's batches.
-    columns: Vec<(usize, Arc<Column>, Encoder)>,
+    retention: Retention,
+    /// Each with a decoder of its own if it is flat.
+    columns: Vec<(WantedColumn, Option<FlatDecoder>)>,
+    /// Reads the rest of the columns: `fields`, in the order of the file.
+    reader: Option<ParquetRecordBatchReader>,
+    fields: Vec<usize>,
 }
 
 impl BlockDecoder {
@@ -136,53 +67,117 @@ impl BlockDecoder {
         wanted: &[bool],
         retention: Retention,
     ) -> Result<Self> {
-        let mut fields: Vec<_> = columns.iter().map(|column| column.field).collect();
+        let is_flat = |column: &&WantedColumn| column.flat_form(footer, row_group).is_some();
+        let rest: Vec<_> = columns.iter().filter(|column| !is_flat(column)).collect();
+        let mut fields: Vec<_> = rest.iter().map(|column| column.field).collect();
         fields.sort_unstable();
         fields.dedup();
-        let decoder = push_decoder(footer, row_group, columns, &fields, wanted);
-        let mut decoder = decoder.map_err(|error| file.damaged(&error))?;
-        let reader = loop {
-            match decoder.try_next_reader().map_err(|e| file.damaged(&e))? {
-                DecodeResult::NeedsData(ranges) => {
-                    let parts = file.read(&ranges).await?;
-                    let pushed = decoder.push_ranges(ranges, parts);
-                    pushed.map_err(|error| file.damaged(&error))?;
-                }
-                DecodeResult::Data(reader) => break reader,
-                DecodeResult::Finished => return Err(cut_short(file)),
+        let reader = async {
+            if rest.is_empty() {
+                return Ok(None);
             }
+            let decoder = push_decoder(footer, row_group, &rest, &fields, wanted);
+            let decoder = decoder.map_err(|error| file.damaged(&error))?;
+            fetch_reader(file, decoder).await.map(Some)
         };
-        let columns = columns.iter().map(|WantedColumn { column, field }| {
-            let encoder = Encoder::new(column.data_type().clone(), retention);
-            let position = fields.partition_point(|other| other < field);
-            (position, Arc::clone(column), encoder)
-        });
+        let flat = fetch_flat(file, footer, row_group, columns, wanted, retention);
+        let (reader, flat) = futures::try_join!(reader, flat)?;
         Ok(Self {
             file: Arc::clone(file),
             footer: Arc::clone(footer),
+            retention,
+            columns: columns.iter().cloned().zip(flat).collect(),
             reader,
-            columns: columns.collect(),
+            fields,
         })
     }
 
-    /// The next wanted block of each column. It must have `rows` rows, or positions would shift.
-    pub(in crate::delta) fn next_blocks(&mut self, rows: usize) -> Result<Vec<Block>> {
-        let batch = self.reader.next().transpose();
-        let batch = batch.map_err(|error| self.file.damaged(&error))?;
-        let batch = batch.filter(|batch| batch.num_rows() == rows);
-        let batch = batch.ok_or_else(|| cut_short(&self.file))?;
-        let blocks = self.columns.iter_mut().map(|(position, column, encoder)| {
-            let array = batch.column(*position);
-            let array = match array.data_type() {
-                DataType::Dictionary(..) | DataType::Decimal64(..) => Arc::clone(array),
-                _ => conform(array, column, &self.footer.calendars).map_err(|error| {
-                    self.file
-                        .explain(error.context(format!("column {}", column.field.name())))
-                })?,
-            };
-            Ok(encoder.encode(array)?)
+    /// The next wanted block of each column, which is the row group's `block`. Only the `rows` are
+    /// sure to have their own values.
+    pub(in crate::delta) fn next_blocks(
+        &mut self,
+        block: usize,
+        rows: &RowMask,
+    ) -> Result<Vec<Block>> {
+        // The `parquet` crate panics at some kinds of damage.
+        catch_unwind(AssertUnwindSafe(|| self.decode(block, rows))).unwrap_or_else(|_| {
+            let cause = ParquetError::General("a page cannot be decoded".to_owned());
+            Err(self.file.damaged(&cause))
+        })
+    }
+
+    fn decode(&mut self, block: usize, rows: &RowMask) -> Result<Vec<Block>> {
+        let file = &self.file;
+        let batch = self.reader.as_mut().and_then(Iterator::next).transpose();
+        let batch = batch.map_err(|error| file.damaged(&error))?;
+        // With any other number of rows, positions would shift.
+        let batch = batch.filter(|batch| batch.num_rows() == rows.block_len());
+        let blocks = self.columns.iter_mut().map(|(wanted, flat)| {
+            if let Some(flat) = flat {
+                return flat
+                    .block(block, rows)
+                    .map_err(|error| file.damaged(&error));
+            }
+            let WantedColumn { column, field } = wanted;
+            let batch = batch.as_ref().ok_or_else(|| cut_short(file))?;
+            let array = batch.column(self.fields.partition_point(|other| other < field));
+            let array = conform(array, column, &self.footer.calendars).map_err(|error| {
+                file.explain(error.context(format!("column {}", column.field.name())))
+            })?;
+            Ok(Block::encode(array, self.retention)?)
         });
         blocks.collect()
+    }
+}
+
+/// A decoder for each of the `columns` that is flat. Their pages are fetched in one request.
+async fn fetch_flat(
+    file: &FileBytes,
+    footer: &Footer,
+    row_group: usize,
+    columns: &[WantedColumn],
+    wanted: &[bool],
+    retention: Retention,
+) -> Result<Vec<Option<FlatDecoder>>> {
+    let mut ranges = Vec::new();
+    let plans = columns.iter().map(|column| {
+        let (form, chunk) = column.flat_form(footer, row_group)?;
+        let pages = footer.page_locations(row_group, footer.first_leaf(column.field));
+        let extents = extents(chunk, pages.unwrap_or_default(), wanted);
+        let (first_rows, bytes): (Vec<_>, Vec<_>) = extents.into_iter().unzip();
+        ranges.extend(bytes);
+        Some((form, chunk, first_rows))
+    });
+    let plans: Vec<_> = plans.collect();
+    let mut parts = file.read(&ranges).await?.into_iter();
+    let decoders = plans.into_iter().zip(columns).map(|(plan, wanted)| {
+        let (form, chunk, first_rows) = plan?;
+        let parts = first_rows.into_iter().zip(&mut parts).collect();
+        Some(FlatDecoder::new(
+            form,
+            chunk,
+            parts,
+            wanted.column.data_type(),
+            retention,
+        ))
+    });
+    Ok(decoders.collect())
+}
+
+async fn fetch_reader(
+    file: &FileBytes,
+    mut decoder: ParquetPushDecoder,
+) -> Result<ParquetRecordBatchReader> {
+    loop {
+        match decoder.try_next_reader().map_err(|e| file.damaged(&e))? {
+            DecodeResult::NeedsData(ranges) => {
+                let parts = file.read(&ranges).await?;
+                let pushed = decoder.push_ranges(ranges, parts);
+                pushed.map_err(|error| file.damaged(&error))?;
+            }
+            DecodeResult::Data(reader) => return Ok(reader),
+            DecodeResult::Finished => return Err(cut_short(file)),
+        }
     }
 }
 
@@ -193,17 +188,15 @@ fn cut_short(file: &FileBytes) -> Error {
 fn push_decoder(
     footer: &Footer,
     row_group: usize,
-    columns: &[WantedColumn],
+    columns: &[&WantedColumn],
     fields: &[usize],
     wanted: &[bool],
 ) -> Result<ParquetPushDecoder, ParquetError> {
     let mut schema = footer.fields.to_vec();
     for WantedColumn { column, field } in columns {
         let stored = &footer.fields[*field];
-        if let [chunk] = footer.chunks(row_group, *field)
-            && let Some(data_type) = fastest_type(stored.data_type(), chunk, column)
-        {
-            schema[*field] = Arc::new(Field::clone(stored).with_data_type(data_type));
+        if (stored.data_type(), column.data_type()) == (&DataType::Utf8, &DataType::Utf8View) {
+            schema[*field] = Arc::new(Field::clone(stored).with_data_type(DataType::Utf8View));
         }
     }
     let options = ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(schema)));
@@ -225,36 +218,4 @@ fn push_decoder(
             .with_row_selection_policy(RowSelectionPolicy::Selectors);
     }
     builder.build()
-}
-
-/// The type that is quickest to decode to and to make compact, where that is not the stored one.
-fn fastest_type(
-    stored: &DataType,
-    chunk: &ColumnChunkMetaData,
-    column: &Column,
-) -> Option<DataType> {
-    match (stored, column.data_type()) {
-        (DataType::Utf8, DataType::Utf8View) if column.nesting == Nesting::Leaf => {
-            let all_coded = chunk.page_encoding_stats_mask().is_some_and(|pages| {
-                pages.is_only(Encoding::RLE_DICTIONARY) || pages.is_only(Encoding::PLAIN_DICTIONARY)
-            });
-            Some(match all_coded {
-                true => DataType::Dictionary(DataType::Int32.into(), DataType::Utf8.into()),
-                false => DataType::Utf8View,
-            })
-        }
-        (
-            &DataType::Decimal128(digits @ ..=18, scale),
-            &DataType::Decimal128(room, wanted_scale),
-        ) if scale == wanted_scale
-            && digits <= room
-            && matches!(
-                chunk.column_type(),
-                PhysicalType::INT32 | PhysicalType::INT64
-            ) =>
-        {
-            Some(DataType::Decimal64(digits, scale))
-        }
-        _ => None,
-    }
 }

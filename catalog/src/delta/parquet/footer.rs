@@ -10,11 +10,12 @@ use parquet::errors::ParquetError;
 use parquet::file::metadata::{
     ColumnChunkMetaData, PageIndexPolicy, ParquetMetaData, ParquetMetaDataReader,
 };
+use parquet::file::page_index::offset_index::PageLocation;
 use parquet::schema::types::ColumnDescPtr;
 use sandbar_common::Result;
 
 use super::calendar::Calendars;
-use super::decoder::FileBytes;
+use super::file_bytes::FileBytes;
 
 /// Far above any writer's limit, and low enough that a damaged count cannot exhaust memory.
 const MAX_ROW_GROUP_ROWS: i64 = 1 << 32;
@@ -108,6 +109,12 @@ impl Footer {
 
     pub(super) fn first_leaf(&self, field: usize) -> usize {
         self.first_leaves[field]
+    }
+
+    /// Where the pages of a leaf's chunk lie, if the file tells.
+    pub(super) fn page_locations(&self, row_group: usize, leaf: usize) -> Option<&[PageLocation]> {
+        let index = self.metadata.offset_index()?.get(row_group)?.get(leaf)?;
+        Some(index.page_locations())
     }
 
     pub(super) fn chunks(&self, row_group: usize, field: usize) -> &[ColumnChunkMetaData] {

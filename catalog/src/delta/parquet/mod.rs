@@ -1,10 +1,15 @@
 //! Reading Parquet data files as a table's columns.
 
+mod bloom;
 mod calendar;
 mod conform;
 mod decoder;
+mod file_bytes;
+mod flat;
 mod footer;
 mod zones;
 
-pub(super) use decoder::{BlockDecoder, FileBytes, WantedColumn};
+pub(super) use bloom::{BloomFilter, BloomSource};
+pub(super) use decoder::{BlockDecoder, WantedColumn};
+pub(super) use file_bytes::FileBytes;
 pub(super) use footer::Footer;

@@ -43,7 +43,7 @@ impl Footer {
     ) -> Option<(Zones, Vec<Range<u64>>)> {
         let leaf = self.leaf(path)?;
         let (bounds, offsets) = (self.metadata.column_index()?, self.metadata.offset_index()?);
-        let pages = offsets.get(row_group)?.get(leaf.index)?.page_locations();
+        let pages = self.page_locations(row_group, leaf.index)?;
         let rows = self.rows(row_group);
         let starts = pages.iter().map(|page| page.first_row_index as u64);
         let ends = starts.clone().skip(1).chain([rows.end - rows.start]);

@@ -15,7 +15,10 @@ use super::plan::{ScanPlan, Source};
 use crate::delta::cache::{Key, Part};
 use crate::delta::deletion_vector;
 use crate::delta::files::DataFile;
-use crate::delta::parquet::{FileBytes, Footer, WantedColumn};
+use crate::delta::parquet::{BloomFilter, BloomSource, FileBytes, Footer, WantedColumn};
+
+/// Among more values than this, one is likely to pass a Bloom filter by chance.
+const MAX_BLOOM_LOOKUPS: usize = 100;
 
 #[derive(Debug)]
 pub(super) struct OpenFile {
@@ -170,6 +173,38 @@ impl RowGroup {
         let bytes = self.file.footer.row_group_bytes(self.index);
         self.file.metrics.row_groups_skipped.add(1);
         self.file.metrics.bytes_skipped.add(bytes as usize);
+    }
+
+    /// Whether a Bloom filter proves that a column that has to be read lacks what is looked up.
+    pub(super) async fn lacks_values(
+        &self,
+        predicate: &Predicate,
+        columns: &[ColumnBlocks],
+    ) -> Result<bool> {
+        let (file, table) = (&self.file, self.file.plan.table());
+        for (at, values) in predicate.lookups() {
+            if table.options.use_bloom_filter
+                && values.len() <= MAX_BLOOM_LOOKUPS
+                && let (ColumnBlocks::Decoded(_), FileColumn::Stored(wanted)) =
+                    (&columns[at], &file.columns[at])
+                && let Some(source) = BloomSource::of(&file.footer, self.index, wanted)
+            {
+                let (row_group, field) = (self.index, wanted.field);
+                let key = Key::new(table, &file.file, Part::BloomFilter { row_group, field });
+                let filter: Arc<BloomFilter> = match table.cache.get(&key) {
+                    Some(filter) => filter,
+                    None => {
+                        let filter = source.read(&file.bytes).await?;
+                        let size = filter.size();
+                        table.cache.offer(key, filter, size)
+                    }
+                };
+                if !values.iter().any(|value| filter.may_hold(value)) {
+                    return Ok(true);
+                }
+            }
+        }
+        Ok(false)
     }
 
     pub(super) fn key(&self, wanted: &WantedColumn) -> Key {

@@ -3,7 +3,7 @@
 
 use datafusion::common::Result;
 use datafusion::execution::memory_pool::MemoryReservation;
-use sandbar_columnar::{BLOCK_ROWS, Block, Predicate, Retention, RowFilter};
+use sandbar_columnar::{BLOCK_ROWS, Block, Predicate, Retention, RowFilter, RowMask};
 
 use super::file::{ColumnBlocks, FileColumn, RowGroup};
 use super::selection::{ColumnStream, Selection};
@@ -20,8 +20,9 @@ pub(super) async fn load(
     memory: MemoryReservation,
 ) -> Result<Selection> {
     // Runtime filters may have tightened since the row group was queued.
-    if !predicate.hints().is_empty() && !row_group.file.may_match(predicate).value(row_group.index)
-    {
+    let is_ruled_out = !predicate.hints().is_empty()
+        && !row_group.file.may_match(predicate).value(row_group.index);
+    if is_ruled_out || row_group.lacks_values(predicate, &columns).await? {
         row_group.count_as_skipped();
         return Ok(Selection::new(row_group, columns, 0..0));
     }
@@ -173,7 +174,8 @@ impl Selection {
             .map(|_| Vec::with_capacity(all.len()))
             .collect();
         for block in 0..all.len() {
-            let decoded = stream.decoder.next_blocks(row_group.block_len(block))?;
+            let rows = RowMask::all(row_group.block_len(block));
+            let decoded = stream.decoder.next_blocks(block, &rows)?;
             for (blocks, decoded) in columns.iter_mut().zip(decoded) {
                 blocks.push(decoded);
             }
@@ -182,6 +184,7 @@ impl Selection {
         let cache = &row_group.file.plan.table().cache;
         for ((at, column), blocks) in missing.iter().zip(columns) {
             let size = Block::size_of(&blocks);
+            row_group.file.metrics.bytes_cached.add(size);
             let blocks = cache.insert(row_group.key(column), blocks, size);
             self.columns[*at] = ColumnBlocks::Cached(blocks);
         }

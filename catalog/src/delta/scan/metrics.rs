@@ -20,6 +20,8 @@ pub(super) struct ScanMetrics {
     /// Of skipped files and row groups.
     pub(super) bytes_skipped: Count,
     pub(super) bytes_read: Count,
+    /// Of the columns that this scan put in the cache.
+    pub(super) bytes_cached: Count,
     /// Each is one column of one row group.
     pub(super) cache_hits: Count,
     pub(super) cache_misses: Count,
@@ -41,6 +43,7 @@ impl ScanMetrics {
             page_rows_skipped: count("page_rows_skipped"),
             bytes_skipped: count("bytes_skipped"),
             bytes_read: count("bytes_read"),
+            bytes_cached: count("bytes_cached"),
             cache_hits: count("cache_hits"),
             cache_misses: count("cache_misses"),
             rows_scanned: count("rows_scanned"),

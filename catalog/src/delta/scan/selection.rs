@@ -31,6 +31,19 @@ pub(super) struct ColumnStream {
     pub(super) columns: Vec<usize>,
 }
 
+impl ColumnStream {
+    fn decode(&mut self, block: usize, rows: &RowMask, columns: &mut [ColumnBlocks]) -> Result<()> {
+        let decoded = self.decoder.next_blocks(block, rows)?;
+        for (column, decoded) in self.columns.iter().zip(decoded) {
+            if let ColumnBlocks::Decoded(blocks) = &mut columns[*column] {
+                blocks.resize_with(block, Block::default);
+                blocks.push(decoded);
+            }
+        }
+        Ok(())
+    }
+}
+
 impl Selection {
     pub(super) fn new(
         row_group: RowGroup,
@@ -58,7 +71,9 @@ impl Selection {
             return Ok(());
         }
         let block = self.next_block + position;
-        self.decode(block)?;
+        if let Some(stream) = &mut self.stream {
+            stream.decode(block, &self.masks[position], &mut self.columns)?;
+        }
         let (row_group, columns) = (&self.row_group, &self.columns);
         let mask = &mut self.masks[position];
         row_group.file.metrics.rows_scanned.add(mask.block_len());
@@ -78,7 +93,9 @@ impl Selection {
             if rows == 0 {
                 continue;
             }
-            self.decode(block)?;
+            if let Some(stream) = &mut self.stream {
+                stream.decode(block, &mask, &mut self.columns)?;
+            }
             let (schema, picked) = (Arc::clone(&self.row_group.file.plan.output), mask.picked());
             let arrays = schema
                 .fields()
@@ -97,22 +114,6 @@ impl Selection {
             )?));
         }
         Ok(None)
-    }
-
-    fn decode(&mut self, block: usize) -> Result<()> {
-        let Some(stream) = &mut self.stream else {
-            return Ok(());
-        };
-        let decoded = stream
-            .decoder
-            .next_blocks(self.row_group.block_len(block))?;
-        for (column, decoded) in stream.columns.iter().zip(decoded) {
-            if let ColumnBlocks::Decoded(blocks) = &mut self.columns[*column] {
-                blocks.resize_with(block, Block::default);
-                blocks.push(decoded);
-            }
-        }
-        Ok(())
     }
 
     /// Frees this block of the decoded columns from `first_column` on.

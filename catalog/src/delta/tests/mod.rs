@@ -2,6 +2,7 @@
 
 mod counting_store;
 pub(super) mod fixture;
+mod large_files;
 mod pruning;
 mod reading;
 mod requests;
