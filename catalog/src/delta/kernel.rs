@@ -26,6 +26,7 @@ use sandbar_common::{Error, Result, error};
 use tokio::runtime::{EnterGuard, Handle};
 use url::Url;
 
+use super::files::read_checkpoint;
 use crate::storage::{TableStorage, storage_error};
 
 pub(super) const ROOT: &str = "table:///";
@@ -240,8 +241,7 @@ impl ParquetHandler for LogEngine {
         predicate: Option<PredicateRef>,
     ) -> DeltaResult<FileDataReadResultIterator> {
         let files = files.iter().map(in_log).collect::<DeltaResult<Vec<_>>>()?;
-        let parquet = self.inner.parquet_handler();
-        parquet.read_parquet_files(&files, schema, predicate)
+        read_checkpoint(&*self.inner, &files, schema, predicate)
     }
 
     fn write_parquet_file(

@@ -259,9 +259,16 @@ pub(super) fn is_plain(path: &str) -> bool {
     let is_safe = |byte: u8| {
         byte.is_ascii_alphanumeric() | (byte == b'_') | matches!(byte, b'-'..=b'/' | b'=')
     };
+    let starts_name = |byte: u8| (byte != b'/') & (byte != b'.');
+    let (Some(first), false) = (path.bytes().next(), path.ends_with('/')) else {
+        return false;
+    };
     // Without an early exit, this loop is vectorized.
-    path.bytes().fold(true, |all, byte| all & is_safe(byte))
-        && path.split('/').all(|name| !matches!(name, "" | "." | ".."))
+    let pairs = path.as_bytes().iter().zip(&path.as_bytes()[1..]);
+    pairs.fold(
+        is_safe(first) & starts_name(first),
+        |all, (before, byte)| all & is_safe(*byte) & ((*before != b'/') | starts_name(*byte)),
+    )
 }
 
 /// Splits `scheme://authority/path` or `scheme:/path` into its origin and its path.

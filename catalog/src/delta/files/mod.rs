@@ -1,6 +1,8 @@
 //! The data files of a snapshot, with their partition values and statistics as arrays.
 
+mod checkpoint_pages;
 mod json_fields;
+mod json_template;
 mod list;
 mod partition;
 mod statistics;
@@ -19,6 +21,8 @@ use sandbar_common::Result;
 pub(super) use list::list;
 pub(super) use statistics::{FileStatistics, LoggedColumn};
 pub(super) use stored::StoredFile;
+
+pub(super) use checkpoint_pages::read_checkpoint;
 
 use super::deletion_vector;
 use super::schema::{Column, LeafPath};
