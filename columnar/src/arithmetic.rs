@@ -135,10 +135,14 @@ impl Arithmetic<'_> {
         let times = |a: i128, b: i64| i128::from(a as i64) * i128::from(b);
         let factor = |digits: i32| 10_i64.checked_pow(digits.try_into().ok()?);
         match (operation, factor(scale - left), factor(scale - right)) {
+            (Operation::Add, Some(1), Some(1)) => self
+                .checked::<Decimal128Type>(move |a, b| (a.wrapping_add(b), is_wide(a, b)), exact),
+            (Operation::Subtract, Some(1), Some(1)) => self
+                .checked::<Decimal128Type>(move |a, b| (a.wrapping_sub(b), is_wide(a, b)), exact),
             (Operation::Add | Operation::Subtract, Some(x), Some(y)) => {
                 let y = if operation == Operation::Add { y } else { -y };
                 self.checked::<Decimal128Type>(
-                    |a, b| (times(a, x) + times(b, y), is_wide(a, b)),
+                    move |a, b| (times(a, x) + times(b, y), is_wide(a, b)),
                     exact,
                 )
             }
@@ -146,7 +150,7 @@ impl Arithmetic<'_> {
                 self.checked::<Decimal128Type>(|a, b| (times(a, b as i64), is_wide(a, b)), exact)
             }
             (Operation::Divide, ..) if let Some(x) = factor(scale - left + right) => {
-                let quotient = |a, b| match b == 0 || is_wide(a, b) {
+                let quotient = move |a, b| match b == 0 || is_wide(a, b) {
                     true => (0, true),
                     false => ((times(a, x) + a.signum() * (b.abs() / 2)) / b, false),
                 };
@@ -184,19 +188,15 @@ impl Arithmetic<'_> {
             self.left.as_primitive::<T>().values(),
             self.right.as_primitive::<T>().values(),
         );
-        let mut values = vec![T::Native::default(); self.rows()];
-        let is_doubtful = vectorized(
+        let (left, right): (&[T::Native], &[T::Native]) = (left, right);
+        vectorized(
             #[inline(always)]
-            || match (&left[..], &right[..]) {
-                (&[a], right) => fill(&mut values, right.iter().map(|b| quick(a, *b))),
-                (left, &[b]) => fill(&mut values, left.iter().map(|a| quick(*a, b))),
-                (left, right) => fill(
-                    &mut values,
-                    left.iter().zip(right).map(|(a, b)| quick(*a, *b)),
-                ),
+            move || match (left, right) {
+                (&[a], right) => fill(right.iter().map(move |b| quick(a, *b))),
+                (left, &[b]) => fill(left.iter().map(move |a| quick(*a, b))),
+                (left, right) => fill(left.iter().zip(right).map(move |(a, b)| quick(*a, *b))),
             },
-        );
-        (values, is_doubtful)
+        )
     }
 
     fn row_by_row<T: ArrowPrimitiveType>(
@@ -246,13 +246,17 @@ impl Arithmetic<'_> {
 }
 
 #[inline(always)]
-fn fill<T>(values: &mut [T], results: impl Iterator<Item = (T, bool)>) -> bool {
-    let mut is_doubtful = false;
-    for (value, (result, doubt)) in values.iter_mut().zip(results) {
-        *value = result;
+fn fill<T>(results: impl ExactSizeIterator<Item = (T, bool)>) -> (Vec<T>, bool) {
+    let (mut values, mut is_doubtful) = (Vec::with_capacity(results.len()), false);
+    let mut filled = 0;
+    for (slot, (result, doubt)) in values.spare_capacity_mut().iter_mut().zip(results) {
+        slot.write(result);
         is_doubtful |= doubt;
+        filled += 1;
     }
-    is_doubtful
+    // SAFETY: the loop wrote that many slots.
+    unsafe { values.set_len(filled) };
+    (values, is_doubtful)
 }
 
 /// Decimal arithmetic in 256 bits. Each side is an unscaled value and its scale. A half is rounded

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, BooleanArray, StringArray, StringViewArray, UInt32Array};
+use arrow::array::{
+    Array, ArrayRef, AsArray, BooleanArray, StringArray, StringViewArray, UInt32Array,
+};
 use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::compute::take;
 use arrow::datatypes::DataType;
@@ -11,6 +13,7 @@ use datafusion::common::Result;
 use crate::codes::Codes;
 use crate::integers::Integers;
 use crate::mask::Picked;
+use crate::text::views;
 
 /// The rows in every block but a column's last.
 pub const BLOCK_ROWS: usize = 8192;
@@ -93,14 +96,12 @@ impl Block {
                 let entries = entries.slice(0, entries.len() - unused);
                 Ok(take(&entries, &codes, None)?)
             }
-            (Values::Text(text), Picked::All) => Ok(Arc::new(StringViewArray::from(text))),
+            (Values::Text(text), Picked::All) => Ok(Arc::new(views(text))),
             // Views would keep the whole block alive for the sake of a few rows.
             (Values::Text(text), Picked::Rows(rows)) if rows.len() < self.len / 2 => {
-                Ok(arrow::compute::cast(&take(text, rows, None)?, data_type)?)
+                Ok(Arc::new(views(take(text, rows, None)?.as_string())))
             }
-            (Values::Text(text), Picked::Rows(rows)) => {
-                Ok(take(&StringViewArray::from(text), rows, None)?)
-            }
+            (Values::Text(text), Picked::Rows(rows)) => Ok(take(&views(text), rows, None)?),
             (Values::Plain(array), Picked::All) => Ok(Arc::clone(array)),
             (Values::Plain(array), Picked::Rows(rows)) => {
                 Ok(release_unused_text(take(array, rows, None)?, self.len))

@@ -107,7 +107,7 @@ impl Codes {
     #[inline(always)]
     pub(crate) fn keep(&self, mask: &mut RowMask, test: impl Fn(u64) -> bool) {
         by_width!(self,
-            codes => mask.keep(codes, |code| test(code as u64)),
+            codes => mask.keep(codes, move |code| test(code as u64)),
             zero => if !test(0) { mask.clear() });
     }
 

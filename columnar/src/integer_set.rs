@@ -2,6 +2,9 @@
 
 use hashbrown::HashSet;
 
+use crate::codes::Codes;
+use crate::mask::RowMask;
+
 /// A bitmap is used up to this many bits for each member, and always when it is this small.
 const BITS_PER_MEMBER: u64 = 256;
 const SMALL_BITMAP_BITS: u64 = 1 << 18;
@@ -44,10 +47,14 @@ impl IntegerSet {
         Self::Dense(Bitmap { min, max, words })
     }
 
-    pub(crate) fn may_overlap(&self, low: i64, high: i64) -> bool {
+    /// As [`Bitmap::keep`].
+    pub(crate) fn keep(&self, offsets: &Codes, (low, high): (i64, i64), mask: &mut RowMask) {
         match self {
-            Self::Dense(bitmap) => bitmap.may_overlap(low, high),
-            Self::Sparse(Hashed { min, max, .. }) => low <= *max && *min <= high,
+            Self::Dense(bitmap) => bitmap.keep(offsets, (low, high), mask),
+            Self::Sparse(set) if high < set.min || set.max < low => mask.clear(),
+            Self::Sparse(set) => offsets.keep(mask, |offset| {
+                set.members.contains(&low.wrapping_add(offset as i64))
+            }),
         }
     }
 }
@@ -87,19 +94,36 @@ impl Bitmap {
         self.words[word] >> bit & 1 != 0
     }
 
+    /// Keeps the rows that are members, of a block whose values are `offsets` from `low`.
+    pub(crate) fn keep(&self, offsets: &Codes, (low, high): (i64, i64), mask: &mut RowMask) {
+        let distance = |value: i64| i32::try_from(value.checked_sub(self.min)?).ok();
+        let bits = i32::try_from(self.words.len() * 64);
+        match (distance(low), distance(high), bits) {
+            _ if !self.may_overlap(low, high) => mask.clear(),
+            // In 32 bits twice as many rows fit a vector. Those below the minimum wrap to above.
+            (Some(first), Some(_), Ok(bits)) => {
+                // SAFETY: any bytes are a `u32`.
+                let halves = unsafe { self.words.align_to::<u32>().1 };
+                let last = bits as u32 - 1;
+                offsets.keep(mask, move |offset| {
+                    let bit = (offset as u32).wrapping_add(first as u32).min(last);
+                    let half = (bit / 32) as usize ^ usize::from(cfg!(target_endian = "big"));
+                    // SAFETY: `last` is the last bit of the last word.
+                    (unsafe { halves.get_unchecked(half) } >> (bit % 32) & 1) != 0
+                });
+            }
+            _ => offsets.keep(mask, |offset| {
+                self.contains(low.wrapping_add(offset as i64))
+            }),
+        }
+    }
+
     /// Whether any member may lie in `low..=high`. Only a short range is looked into.
-    pub(crate) fn may_overlap(&self, low: i64, high: i64) -> bool {
+    fn may_overlap(&self, low: i64, high: i64) -> bool {
         let (low, high) = (low.max(self.min), high.min(self.max));
         low <= high && {
             let words = &self.words[self.position(low).0..=self.position(high).0];
             words.len() > MAX_WORDS_SEARCHED || words.iter().any(|word| *word != 0)
         }
-    }
-}
-
-impl Hashed {
-    #[inline(always)]
-    pub(crate) fn contains(&self, value: i64) -> bool {
-        self.members.contains(&value)
     }
 }

@@ -130,25 +130,18 @@ impl Integers {
     }
 
     pub(crate) fn keep_members(&self, mask: &mut RowMask, set: &IntegerSet) {
-        if !set.may_overlap(self.min, self.max) {
-            return mask.clear();
-        }
-        let min = self.min;
-        let value = |offset: u64| min.wrapping_add(offset as i64);
-        match set {
-            IntegerSet::Dense(set) => self.offsets.keep(mask, |at| set.contains(value(at))),
-            IntegerSet::Sparse(set) => self.offsets.keep(mask, |at| set.contains(value(at))),
-        }
+        set.keep(&self.offsets, (self.min, self.max), mask);
     }
 
     pub(crate) fn keep_keys(&self, mask: &mut RowMask, filter: &KeyFilter) {
         let min = self.min;
-        let value = |offset: u64| min.wrapping_add(offset as i64);
         match filter {
-            KeyFilter::Exact(keys) if !keys.may_overlap(min, self.max) => mask.clear(),
-            KeyFilter::Exact(keys) => self.offsets.keep(mask, |at| keys.contains(value(at))),
+            KeyFilter::Exact(keys) => keys.keep(&self.offsets, (min, self.max), mask),
             KeyFilter::Approximate(keys) => {
-                self.offsets.keep(mask, |at| keys.may_contain(value(at)))
+                let keys = keys.as_ref();
+                self.offsets.keep(mask, move |at| {
+                    keys.may_contain(min.wrapping_add(at as i64))
+                });
             }
         }
     }

@@ -15,6 +15,7 @@ mod mask;
 mod predicate;
 mod scan_estimate;
 mod simd;
+mod text;
 mod widen;
 
 pub use arithmetic::{Arithmetic, Fault, Operation};

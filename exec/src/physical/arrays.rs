@@ -29,12 +29,14 @@ fn buffered(text: &StringViewArray) -> usize {
     text.data_buffers().iter().map(Buffer::capacity).sum()
 }
 
-/// What to reserve for keeping an array.
+/// What to reserve for keeping an array. A slice counts for its own rows, as the rest of what it
+/// was cut from is counted with the other slices.
 pub(crate) fn memory_size(array: &ArrayRef) -> usize {
-    match array.data_type().primitive_width() {
-        Some(width) => array.len() * width + array.nulls().map_or(0, |nulls| nulls.len() / 8),
-        None => array.get_buffer_memory_size(),
+    if let Some(text) = array.as_string_view_opt() {
+        return size_of_val::<[u128]>(text.views()) + buffered(text);
     }
+    let size = array.to_data().get_slice_memory_size();
+    size.unwrap_or_else(|_| array.get_buffer_memory_size())
 }
 
 pub(crate) fn concat(parts: &[ArrayRef], data_type: &DataType) -> Result<ArrayRef> {

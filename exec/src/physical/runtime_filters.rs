@@ -1,9 +1,11 @@
-//! Connects each join to every scan whose rows its keys can rule out.
+//! Connects each join, top-N and scalar subquery to every scan whose rows its values can rule out.
 //!
 //! A probe row whose key the build side lacks, or is NULL, adds nothing to most joins. So neither
 //! does any row below that the key's value comes from, nor a row that could only join with such a
 //! one. Filters therefore travel through projections and groupings, and across lower joins into
 //! their build sides, whose own filters then get tighter. A scan is free to ignore any of them.
+//!
+//! DataFusion's own routing finds columns by name, and loses rows where two have the same.
 
 use std::sync::Arc;
 
@@ -11,8 +13,10 @@ use arrow::datatypes::{DataType, SchemaRef};
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{JoinSide, JoinType, Result};
 use datafusion::config::ConfigOptions;
-use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::expressions::{CastExpr, Column, DynamicFilterPhysicalExpr, lit};
+use datafusion::physical_expr::scalar_subquery::ScalarSubqueryExpr;
+use datafusion::physical_expr::utils::collect_columns;
+use datafusion::physical_expr::{PhysicalExprRef, split_conjunction};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::coop::CooperativeExec;
@@ -27,10 +31,12 @@ use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::union::{InterleaveExec, UnionExec};
 use datafusion::physical_plan::{ExecutionPlan, StatisticsArgs, StatisticsContext};
+use itertools::Itertools;
 use sandbar_columnar::can_widen;
 
 use super::aggregate::HashAggregateExec;
 use super::join::{JoinSpec, NullKeys, SharedHashJoinExec};
+use crate::{Rule, Rules};
 
 /// A scan that waits for the values of a join key.
 #[derive(Clone, Debug)]
@@ -52,7 +58,7 @@ impl Subscriber {
 
 /// Comes last, when no other rule will move a join or a scan.
 #[derive(Debug)]
-pub(super) struct RouteRuntimeFilters;
+pub(super) struct RouteRuntimeFilters(pub(super) Rules);
 
 impl PhysicalOptimizerRule for RouteRuntimeFilters {
     fn optimize(
@@ -61,23 +67,21 @@ impl PhysicalOptimizerRule for RouteRuntimeFilters {
         options: &ConfigOptions,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let route = |node: Arc<dyn ExecutionPlan>| {
-            let join = node.downcast_ref::<SharedHashJoinExec>();
-            let Some(join) = join.filter(|join| ignores_unmatched_probe_rows(&join.spec)) else {
-                return Ok(Transformed::no(node));
-            };
-            let ([left, mut right], mut filters) = (join.inputs(), Vec::new());
-            for (_, key) in &join.spec.on {
-                let (mut subscribers, schema) = (Vec::new(), right.schema());
-                let data_type = key.data_type(&schema)?;
-                if let Some(column) = column_under(key, &schema).filter(|_| can_filter(&data_type))
-                {
-                    right = subscribe(right, column, options, &mut subscribers)?;
-                }
-                filters.push(subscribers);
+            if let Some(join) = node.downcast_ref::<SharedHashJoinExec>()
+                && self.0.is_enabled(Rule::RuntimeFilters)
+                && ignores_unmatched_probe_rows(&join.spec)
+            {
+                return connect_join(join, options).map(Transformed::yes);
             }
-            Ok(Transformed::yes(
-                join.rebuilt([left, right], filters.into()),
-            ))
+            let conditions = self.conditions_of(&node);
+            if conditions.is_empty() {
+                return Ok(Transformed::no(node));
+            }
+            let input = Arc::clone(node.children()[0]);
+            let input = conditions
+                .iter()
+                .try_fold(input, |input, condition| offer(input, condition, options))?;
+            replace_children_if_necessary(node, vec![input]).map(Transformed::yes)
         };
         plan.transform_up(route).data()
     }
@@ -89,6 +93,108 @@ impl PhysicalOptimizerRule for RouteRuntimeFilters {
     fn schema_check(&self) -> bool {
         true
     }
+}
+
+impl RouteRuntimeFilters {
+    /// What a node with one input asks of its rows, with values that are not yet known.
+    fn conditions_of(&self, node: &Arc<dyn ExecutionPlan>) -> Vec<PhysicalExprRef> {
+        if let Some(sort) = node.downcast_ref::<SortExec>() {
+            // Moving this filter renumbers only half of a key that shares a column with another.
+            let mut columns = sort
+                .expr()
+                .iter()
+                .flat_map(|key| collect_columns(&key.expr));
+            let is_movable = columns.all_unique() && self.0.is_enabled(Rule::TopN);
+            let mut thresholds = sort.dynamic_expressions_produced();
+            thresholds.retain(|_| is_movable);
+            return thresholds;
+        }
+        let filter = node
+            .downcast_ref::<FilterExec>()
+            .filter(|_| self.0.is_enabled(Rule::RuntimeFilters));
+        let conditions = filter
+            .into_iter()
+            .flat_map(|filter| split_conjunction(filter.predicate()));
+        let has_subquery = |it: &&PhysicalExprRef| {
+            it.exists(|expr| Ok(expr.is::<ScalarSubqueryExpr>()))
+                .unwrap_or(false)
+        };
+        conditions.filter(has_subquery).cloned().collect()
+    }
+}
+
+fn connect_join(
+    join: &SharedHashJoinExec,
+    options: &ConfigOptions,
+) -> Result<Arc<dyn ExecutionPlan>> {
+    let ([left, mut right], mut filters) = (join.inputs(), Vec::new());
+    for (_, key) in &join.spec.on {
+        let (mut subscribers, schema) = (Vec::new(), right.schema());
+        let data_type = key.data_type(&schema)?;
+        if let Some(column) = column_under(key, &schema).filter(|_| can_filter(&data_type)) {
+            right = subscribe(right, column, options, &mut subscribers)?;
+        }
+        filters.push(subscribers);
+    }
+    Ok(join.rebuilt([left, right], filters.into()))
+}
+
+/// Takes a condition down to each input that has all of its columns, in the same types.
+fn offer(
+    node: Arc<dyn ExecutionPlan>,
+    condition: &PhysicalExprRef,
+    options: &ConfigOptions,
+) -> Result<Arc<dyn ExecutionPlan>> {
+    let mut children: Vec<_> = node.children().into_iter().cloned().collect();
+    if node.fetch().is_some() || collect_columns(condition).is_empty() {
+        return Ok(node);
+    } else if children.is_empty() {
+        return Ok(listening(&node, Arc::clone(condition), options)?.unwrap_or(node));
+    }
+    let schema = node.schema();
+    for (position, child) in children.iter_mut().enumerate() {
+        let (input, mut has_all) = (child.schema(), true);
+        let moved = Arc::clone(condition).transform_up(|expr| {
+            let Some(column) = expr.downcast_ref::<Column>().map(Column::index) else {
+                return Ok(Transformed::no(expr));
+            };
+            let is_same = |(child, at): &(usize, usize)| {
+                *child == position
+                    && input.field(*at).data_type() == schema.field(column).data_type()
+            };
+            let route = routes(&node, column).into_iter().find(is_same);
+            has_all &= route.is_some();
+            Ok(route.map_or(Transformed::no(expr), |(_, at)| {
+                Transformed::yes(column_of(&input, at))
+            }))
+        })?;
+        if has_all {
+            *child = offer(Arc::clone(child), &moved.data, options)?;
+        }
+    }
+    replace_children_if_necessary(node, children)
+}
+
+fn column_of(schema: &SchemaRef, at: usize) -> PhysicalExprRef {
+    Arc::new(Column::new(schema.field(at).name(), at))
+}
+
+/// The scan with a hint added, if it takes it.
+fn listening(
+    scan: &Arc<dyn ExecutionPlan>,
+    filter: PhysicalExprRef,
+    options: &ConfigOptions,
+) -> Result<Option<Arc<dyn ExecutionPlan>>> {
+    let child_results = Vec::new();
+    let offer = ChildPushdownResult {
+        parent_filters: vec![ChildFilterPushdownResult {
+            filter,
+            child_results,
+        }],
+        self_filters: Vec::new(),
+    };
+    let answer = scan.handle_child_pushdown_result(FilterPushdownPhase::Post, offer, options)?;
+    Ok(answer.updated_node)
 }
 
 fn ignores_unmatched_probe_rows(join: &JoinSpec) -> bool {
@@ -140,20 +246,12 @@ fn subscribe_scan(
     subscribers: &mut Vec<Subscriber>,
 ) -> Result<Arc<dyn ExecutionPlan>> {
     let schema = scan.schema();
-    let column: PhysicalExprRef = Arc::new(Column::new(schema.field(at).name(), at));
+    let column = column_of(&schema, at);
     let filter = Arc::new(DynamicFilterPhysicalExpr::new(
         vec![Arc::clone(&column)],
         lit(true),
     ));
-    let offer = ChildPushdownResult {
-        parent_filters: vec![ChildFilterPushdownResult {
-            filter: Arc::clone(&filter) as _,
-            child_results: Vec::new(),
-        }],
-        self_filters: Vec::new(),
-    };
-    let answer = scan.handle_child_pushdown_result(FilterPushdownPhase::Post, offer, options)?;
-    let Some(listening) = answer.updated_node else {
+    let Some(listening) = listening(&scan, Arc::clone(&filter) as _, options)? else {
         return Ok(scan);
     };
     let statistics = StatisticsContext::new().compute(scan.as_ref(), &StatisticsArgs::new())?;

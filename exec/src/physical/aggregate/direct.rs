@@ -1,5 +1,5 @@
-//! Finds a group by arithmetic, where all keys are integers from small ranges: each combination of
-//! values has a cell in one array.
+//! Finds a group by arithmetic, where the ordinals of all keys come from small ranges: each
+//! combination of values has a cell in one array.
 
 use sandbar_columnar::vectorized;
 
@@ -25,13 +25,11 @@ struct Axis {
     stride: u32,
 }
 
-/// The least value of each key and the distance to the greatest, if all are integers.
+/// The least ordinal of each key and the distance to the greatest, if all keys have ordinals.
 pub(super) fn extents(stored: &[KeySlice], incoming: &[KeySlice]) -> Option<Vec<(i64, u64)>> {
     let extent = |(stored, incoming): (&KeySlice, &KeySlice)| {
-        let (a, b) = (
-            bounds(stored.integers()?, stored.nulls),
-            bounds(incoming.integers()?, incoming.nulls),
-        );
+        let a = bounds(&incoming.ordinals()?, incoming.nulls);
+        let b = bounds(&stored.ordinals()?, stored.nulls);
         let (min, max) = (a.0.min(b.0), a.1.max(b.1));
         Some(if min <= max {
             (min, max.abs_diff(min))
@@ -117,13 +115,13 @@ impl Direct {
         self.places.resize(rows, 0);
         let mut is_outside = false;
         for (key, &Axis { min, span, stride }) in keys.iter().zip(&self.axes) {
-            let rows = self
-                .places
-                .iter_mut()
-                .zip(key.integers().unwrap_or_default());
+            let Some(ordinals) = key.ordinals() else {
+                return false;
+            };
+            let rows = self.places.iter_mut().zip(ordinals.iter());
             is_outside |= vectorized(
                 #[inline(always)]
-                || {
+                move || {
                     let mut is_outside = false;
                     let mut step = |place: &mut u32, value: i64, is_null: bool| {
                         let offset = value.wrapping_sub(min) as u64;

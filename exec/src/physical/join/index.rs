@@ -74,10 +74,11 @@ impl BuildKeys {
     }
 }
 
-/// The values of an integer key as a bitmap, unless they are too sparse for one.
+/// The values of an integer key as a bitmap, unless it would be too sparse for `members` of them.
 pub(super) async fn bitmap_of(
     keys: &Arc<BuildKeys>,
     column: usize,
+    members: usize,
     cores: usize,
     memory: &MemoryReservation,
 ) -> Result<Option<Bitmap>> {
@@ -85,7 +86,7 @@ pub(super) async fn bitmap_of(
     let Some((min, max)) = key.integers().map(|values| bounds(values, key.nulls)) else {
         return Ok(None);
     };
-    let Some(words) = Bitmap::words_for(min, max, keys.rows).filter(|_| min <= max) else {
+    let Some(words) = Bitmap::words_for(min, max, members).filter(|_| min <= max) else {
         return Ok(None);
     };
     let words: Arc<Box<[AtomicU64]>> = Arc::new(zeros(words, memory)?);
@@ -124,7 +125,7 @@ impl Index {
     ) -> Result<Arc<Self>> {
         if let [key] = &keys.columns[..]
             && (key.as_slice().nulls.is_none() || !keys.nulls_are_equal)
-            && let Some(members) = bitmap_of(&keys, 0, cores, memory).await?
+            && let Some(members) = bitmap_of(&keys, 0, keys.rows, cores, memory).await?
         {
             return Self::ranked(keys, members, cores, memory).await;
         }

@@ -19,6 +19,10 @@ use crate::physical::runtime_filters::Subscriber;
 
 /// Up to this many keys are listed, so that files and row groups can be pruned by each.
 const MAX_LISTED_KEYS: usize = 128;
+/// A bitmap is exact, and quicker to test than a Bloom filter. For a large scan it is worth having
+/// a sparse one, as large as that of one member for so many of the scan's rows.
+const SCANNED_ROWS_PER_MEMBER: usize = 128;
+const MAX_PRETENDED_MEMBERS: usize = 1 << 19;
 
 /// `subscribers` and `arrays` have an item for each key.
 pub(super) async fn publish(
@@ -41,14 +45,15 @@ pub(super) async fn publish(
             }
             continue;
         }
-        // A filter that is about as large as the table that it filters would remove little.
-        let is_worth_making = subscribers
+        let scanned = subscribers
             .iter()
-            .any(|scan| scan.rows.is_none_or(|rows| rows > keys.rows));
+            .map(|scan| scan.rows.unwrap_or(usize::MAX));
+        let scanned = scanned.max().unwrap_or(0);
         let members = match index.members() {
             Some(members) => Some(KeyFilter::Exact(Arc::clone(members))),
-            None if is_worth_making => Some(key_filter(array, keys, at, cores, memory).await?),
-            None => None,
+            // A filter that is as large as the table that it filters would remove little.
+            None if scanned <= keys.rows => None,
+            None => Some(key_filter(array, keys, at, scanned, cores, memory).await?),
         };
         let key = keys.columns[at].as_slice();
         let range = match &members {
@@ -72,10 +77,14 @@ async fn key_filter(
     array: &ArrayRef,
     keys: &Arc<BuildKeys>,
     at: usize,
+    scanned: usize,
     cores: usize,
     memory: &MemoryReservation,
 ) -> Result<KeyFilter> {
-    if let Some(members) = bitmap_of(keys, at, cores, memory).await? {
+    let worth = keys
+        .rows
+        .max((scanned / SCANNED_ROWS_PER_MEMBER).min(MAX_PRETENDED_MEMBERS));
+    if let Some(members) = bitmap_of(keys, at, worth, cores, memory).await? {
         return Ok(KeyFilter::Exact(Arc::new(members)));
     }
     memory.try_grow(Bloom::size_for(array.len()))?;

@@ -1,6 +1,25 @@
 //! Compares keys. Here NULL equals NULL; a join for which it does not leaves such rows out first.
 
-use super::{KeySlice, Values, is_inline};
+use arrow::array::ByteView;
+
+use super::slots::fetch;
+use super::{KeySlice, Text, Values, is_inline};
+
+/// More strings than this are unlikely to be in the processor's nearer caches.
+const CACHED_STRINGS: usize = 1 << 13;
+
+impl Text<'_> {
+    /// A loop without branches has many fetches under way at once, which comparing would not.
+    fn fetch(&self, rows: impl Iterator<Item = usize>) {
+        for row in rows {
+            let view = ByteView::from(self.views[row]);
+            let buffer = self.buffers[(view.buffer_index as usize).min(self.buffers.len() - 1)];
+            let start = (view.offset as usize).min(buffer.len());
+            fetch(buffer, start);
+            fetch(buffer, start + view.length as usize);
+        }
+    }
+}
 
 impl KeySlice<'_> {
     /// Calls `differs(row)` for each pair of a row of ours and one of `other`'s that are not equal.
@@ -8,7 +27,7 @@ impl KeySlice<'_> {
     pub(crate) fn find_unequal(
         &self,
         other: &KeySlice,
-        pairs: impl Iterator<Item = (usize, usize)>,
+        pairs: impl Iterator<Item = (usize, usize)> + Clone,
         differs: impl FnMut(usize),
     ) {
         match (&self.values, &other.values) {
@@ -19,6 +38,9 @@ impl KeySlice<'_> {
                 self.test(other, pairs, differs, |a, b| ours[a] == theirs[b]);
             }
             (Values::Text(ours), Values::Text(theirs)) => {
+                if theirs.views.len() > CACHED_STRINGS && !theirs.buffers.is_empty() {
+                    theirs.fetch(pairs.clone().map(|(_, row)| row));
+                }
                 self.test(other, pairs, differs, |a, b| {
                     let (a, b) = (ours.views[a], theirs.views[b]);
                     match is_inline(a) {

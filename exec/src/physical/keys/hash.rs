@@ -7,7 +7,7 @@ use sandbar_columnar::mix;
 
 use super::{KeySlice, Values, is_inline};
 
-/// The odd number nearest to 2^64 over the golden ratio, which spreads consecutive keys evenly.
+/// 2^64 over the golden ratio.
 const SPREAD: u64 = 0x9E37_79B9_7F4A_7C15;
 
 /// Keys that collide under one seed do not under the next, whoever chose them.
@@ -54,6 +54,10 @@ pub(crate) fn hash_rows(keys: &[KeySlice], rows: usize, seed: Seed, hashes: &mut
             }
         }
     }
+    // One round leaves keys with a pattern, or picked by another hash, in clusters of slots.
+    hashes
+        .iter_mut()
+        .for_each(|hash| *hash = mix(*hash ^ seed.1, SPREAD));
 }
 
 #[inline(always)]

@@ -56,15 +56,20 @@ impl Probe {
 /// Starts fetching the slot of a row that comes a little after `row`.
 #[inline(always)]
 pub(crate) fn prefetch<T>(slots: &[T], hashes: &[u64], row: usize) {
-    #[cfg(target_arch = "x86_64")]
     if let Some(hash) = hashes.get(row + PREFETCH_ROWS) {
+        fetch(slots, Probe::new(*hash, slots.len()).at);
+    }
+}
+
+/// Starts bringing an item into the cache. It need not be within `items`.
+#[inline(always)]
+pub(super) fn fetch<T>(items: &[T], at: usize) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 has the instruction, and it never faults.
+    unsafe {
         use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        let slot = slots
-            .as_ptr()
-            .wrapping_add(Probe::new(*hash, slots.len()).at);
-        // SAFETY: every x86-64 has the instruction, and it never faults.
-        unsafe { _mm_prefetch::<_MM_HINT_T0>(slot.cast()) };
+        _mm_prefetch::<_MM_HINT_T0>(items.as_ptr().wrapping_add(at).cast());
     }
     #[cfg(not(target_arch = "x86_64"))]
-    let _ = (slots, hashes, row, PREFETCH_ROWS);
+    let _ = (items, at);
 }
