@@ -1,5 +1,6 @@
-//! What every Sandbar crate shares: errors with their codes, names and settings.
+//! What every Sandbar crate shares: errors with their codes, names, settings and exact casts.
 
+pub mod cast;
 mod error;
 pub mod names;
 pub mod settings;

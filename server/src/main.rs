@@ -4,7 +4,6 @@
 //! batches that come back. [`serve`] starts and stops the listeners, and [`demo`] makes data.
 
 mod args;
-mod cast;
 mod cli;
 mod demo;
 mod flight;

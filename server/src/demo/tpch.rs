@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use arrow::array::RecordBatchReader;
 use arrow::datatypes::{DataType, Field, Schema};
+use sandbar_common::cast::cast_batch;
 use tpchgen::distribution::Distributions;
 use tpchgen::generators::{
     CustomerGenerator, LineItemGenerator, NationGenerator, OrderGenerator, PartGenerator,
@@ -17,7 +18,6 @@ use tpchgen_arrow::{
 };
 
 use super::table::{Layout, Result, Table};
-use crate::cast::cast_batch;
 
 /// The size that the specification gives the text from which comments are cut.
 const TEXT_POOL_SIZE: f64 = (300 << 20) as f64;

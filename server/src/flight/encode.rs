@@ -8,10 +8,10 @@ use arrow::ipc::writer::{DictionaryTracker, IpcDataGenerator, IpcWriteContext, I
 use arrow_flight::{FlightData, IpcMessage, SchemaAsIpc};
 use bytes::Bytes;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
+use sandbar_common::cast::cast_batch;
 use sandbar_common::{Error, Result};
 
 use super::tickets::Messages;
-use crate::cast::cast_batch;
 
 /// gRPC clients refuse a message over 4 MB unless told otherwise.
 const MAX_MESSAGE_SIZE: usize = 3 << 20;

@@ -14,13 +14,13 @@ use arrow_flight::sql::{
     CommandGetTables, SqlInfo, SqlSupportedTransaction,
 };
 use futures::TryStreamExt;
+use sandbar_common::cast::cast_exactly;
 use sandbar_common::names::quote_identifier;
 use sandbar_common::{Error, Result, TableName, error};
 use sandbar_engine::Session;
 
 use super::statement::Prepared;
 use crate::VERSION;
-use crate::cast::cast_exactly;
 
 pub fn sql_info(command: CommandGetSqlInfo) -> Result<RecordBatch> {
     let mut info = SqlInfoDataBuilder::new();

@@ -17,9 +17,9 @@ use arrow::datatypes::{
     Float64Type, Int16Type, Int32Type, Int64Type, IntervalMonthDayNanoType, IntervalUnit,
     Time64NanosecondType, TimeUnit,
 };
+use sandbar_common::cast::cast_exactly;
 use sandbar_common::{Result, bail};
 
-use crate::cast::cast_exactly;
 pub use temporal::{ticks_per_second, timestamp_ticks};
 
 type WriteValue = dyn Fn(usize, &mut Vec<u8>) + Send + Sync;

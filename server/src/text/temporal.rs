@@ -6,10 +6,10 @@ use arrow::buffer::ScalarBuffer;
 use arrow::datatypes::{DataType, Int64Type, IntervalMonthDayNano, TimeUnit};
 use chrono::{DateTime, Datelike, NaiveDate, Offset, TimeZone};
 use sandbar_common::Result;
+use sandbar_common::cast::cast_exactly;
 
 use super::Column;
 use super::number::{write_digits, write_integer};
-use crate::cast::cast_exactly;
 
 const NANOS_PER_SECOND: i64 = 1_000_000_000;
 const SECONDS_PER_DAY: i64 = 86_400;

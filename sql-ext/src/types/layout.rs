@@ -6,11 +6,11 @@ use std::sync::Arc;
 use datafusion::arrow::array::{
     Array, ArrayRef, AsArray, ListArray, MapArray, StructArray, new_null_array,
 };
-use datafusion::arrow::compute::{CastOptions, cast_with_options};
 use datafusion::arrow::datatypes::{
     DataType, DurationMillisecondType, Field, FieldRef, Fields, IntervalMonthDayNanoType,
     IntervalUnit, TimeUnit,
 };
+use sandbar_common::cast::cast_exactly;
 use sandbar_common::names::TYPE_KEY;
 use sandbar_common::{Error, Result, bail};
 
@@ -157,13 +157,7 @@ pub fn conform(array: &ArrayRef, layout: &DataType) -> Result<ArrayRef> {
         (List(_), List(_)) | (Map(..), Map(..)) | (Struct(_), Struct(_)) => {
             rebuild(array, layout, |_, child, layout| conform(child, layout))
         }
-        _ => {
-            let exact = CastOptions {
-                safe: false,
-                ..Default::default()
-            };
-            Ok(cast_with_options(array, layout, &exact)?)
-        }
+        _ => Ok(cast_exactly(array, layout)?),
     }
 }
 

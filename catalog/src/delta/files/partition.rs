@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Decimal128Array, StringArray, UInt32Array};
 use arrow::compute::kernels::cast_utils::parse_decimal;
-use arrow::compute::{CastOptions, cast_with_options, take};
+use arrow::compute::take;
 use arrow::datatypes::{DataType, Decimal128Type};
 use arrow::error::ArrowError;
+use sandbar_common::cast::cast_exactly;
 use sandbar_common::{Result, error};
 
 use super::DataFile;
@@ -22,7 +23,7 @@ pub(super) fn parse(files: &[Arc<DataFile>], column: &Column) -> Result<ArrayRef
         let (_, text) = &values[column.position_by_name(names)?];
         Some(text).filter(|text| !text.is_empty())
     });
-    let values = convert(&texts.collect(), column.data_type()).map_err(|cause| {
+    let values = convert(texts.collect(), column.data_type()).map_err(|cause| {
         let name = column.field.name();
         error!(
             InvalidTable,
@@ -39,7 +40,7 @@ pub(super) fn parse(files: &[Arc<DataFile>], column: &Column) -> Result<ArrayRef
     )?)
 }
 
-fn convert(texts: &StringArray, data_type: &DataType) -> Result<ArrayRef, ArrowError> {
+fn convert(texts: StringArray, data_type: &DataType) -> Result<ArrayRef, ArrowError> {
     // Java writes small decimals with an exponent, which a cast does not take.
     if let DataType::Decimal128(precision, scale) = *data_type {
         let parse = |text| parse_decimal::<Decimal128Type>(text, precision, scale);
@@ -47,9 +48,5 @@ fn convert(texts: &StringArray, data_type: &DataType) -> Result<ArrayRef, ArrowE
         let values = values.collect::<Result<Decimal128Array, _>>()?;
         return Ok(Arc::new(values.with_data_type(data_type.clone())));
     }
-    let strict = CastOptions {
-        safe: false,
-        ..CastOptions::default()
-    };
-    cast_with_options(texts, data_type, &strict)
+    cast_exactly(&(Arc::new(texts) as ArrayRef), data_type)
 }

@@ -6,12 +6,13 @@ use arrow::array::{
     Array, ArrayRef, AsArray, ListArray, MapArray, StringBuilder, StructArray, make_array,
     new_null_array,
 };
-use arrow::compute::{CastOptions, cast, cast_with_options};
+use arrow::compute::cast;
 use arrow::datatypes::{DataType, TimeUnit};
 use arrow::error::ArrowError;
 use parquet_variant::Variant;
 use parquet_variant_compute::{VariantArray, unshred_variant};
 use parquet_variant_json::VariantToJson;
+use sandbar_common::cast::cast_exactly;
 use sandbar_common::{Error, Result, error};
 
 use super::calendar::Calendars;
@@ -104,10 +105,6 @@ fn is_readable_as(stored: &DataType, wanted: &DataType) -> bool {
 
 /// A value that does not fit is an error, never a NULL.
 fn convert(array: &ArrayRef, wanted: &DataType) -> Result<ArrayRef, ArrowError> {
-    let strict = CastOptions {
-        safe: false,
-        ..CastOptions::default()
-    };
     let relabel = |array: &ArrayRef, data_type: DataType| {
         let data = array.to_data().into_builder().data_type(data_type);
         data.build().map(make_array)
@@ -118,12 +115,9 @@ fn convert(array: &ArrayRef, wanted: &DataType) -> Result<ArrayRef, ArrowError> 
         (DataType::Timestamp(unit, _), DataType::Timestamp(..)) => {
             let zoneless = relabel(array, DataType::Timestamp(*unit, None))?;
             let micros = DataType::Timestamp(TimeUnit::Microsecond, None);
-            relabel(
-                &cast_with_options(&zoneless, &micros, &strict)?,
-                wanted.clone(),
-            )
+            relabel(&cast_exactly(&zoneless, &micros)?, wanted.clone())
         }
-        _ => cast_with_options(array, wanted, &strict),
+        _ => cast_exactly(array, wanted),
     }
 }
 

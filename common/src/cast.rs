@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions};
-use arrow::compute::{CastOptions, cast_with_options};
-use arrow::datatypes::{
+use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions};
+use datafusion::arrow::compute::{CastOptions, cast_with_options};
+use datafusion::arrow::datatypes::{
     DataType, DurationMillisecondType, IntervalMonthDayNano, IntervalMonthDayNanoType,
     IntervalUnit, SchemaRef,
 };
-use arrow::error::ArrowError;
+use datafusion::arrow::error::ArrowError;
 
 /// Fails where Arrow's default would give NULL.
 pub fn cast_exactly(array: &ArrayRef, data_type: &DataType) -> Result<ArrayRef, ArrowError> {
@@ -37,6 +37,7 @@ pub fn cast_exactly(array: &ArrayRef, data_type: &DataType) -> Result<ArrayRef, 
     cast_with_options(array, data_type, &options)
 }
 
+/// Casts the columns by position, and gives them the names of `schema`.
 pub fn cast_batch(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch, ArrowError> {
     let columns = batch.columns().iter().zip(schema.fields());
     let columns = columns.map(|(array, field)| cast_exactly(array, field.data_type()));
