@@ -13,7 +13,7 @@ use super::{Spellings, limits, query_forms, syntax_error, tokens};
 use crate::dialect::SandbarDialect;
 use crate::{Query, rewrite};
 
-pub(super) struct Cursor<'a> {
+pub(crate) struct Cursor<'a> {
     pub parser: Parser<'a>,
     pub spellings: Spellings,
     pub parameter_count: usize,
@@ -144,6 +144,17 @@ impl<'a> Cursor<'a> {
 
     pub fn table_name(&mut self) -> Result<TableReference> {
         rewrite::table_reference(&self.name_parts()?)
+    }
+
+    /// Whether `ALTER TABLE name` and then this word are next.
+    pub fn alter_table_continues_with(&self, word: &str) -> bool {
+        let mut after_name = 3;
+        while self.peek(after_name) == &Token::Period {
+            after_name += 2;
+        }
+        [(0, "alter"), (1, "table"), (after_name, word)]
+            .iter()
+            .all(|(ahead, word)| self.peek_word(*ahead) == Some(word))
     }
 
     pub fn starts_query(&self, ahead: usize) -> bool {

@@ -21,7 +21,7 @@ use sandbar_common::{Error, Result, error};
 
 use crate::Statement;
 use crate::dialect::SandbarDialect;
-use cursor::Cursor;
+pub(crate) use cursor::Cursor;
 pub(crate) use query_forms::MARK_QUOTE;
 pub(crate) use tokens::Spellings;
 
