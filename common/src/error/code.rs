@@ -15,12 +15,14 @@ pub enum ErrorKind {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum GrpcStatus {
     Cancelled = 1,
+    Unknown = 2,
     InvalidArgument = 3,
     NotFound = 5,
     AlreadyExists = 6,
     PermissionDenied = 7,
     ResourceExhausted = 8,
     FailedPrecondition = 9,
+    Aborted = 10,
     Unimplemented = 12,
     Internal = 13,
     Unavailable = 14,
@@ -113,6 +115,20 @@ error_codes! {
     JsonValueResult          "JSON_VALUE_RESULT_ERROR"     User      "2203F" InvalidArgument;
     AutocommitWriteConflict  "AUTOCOMMIT_WRITE_CONFLICT"   User      "25001" FailedPrecondition;
     TransactionAborted       "TRANSACTION_ALREADY_ABORTED" User      "25P02" FailedPrecondition;
+    AlreadyExists            "ALREADY_EXISTS"              User      "42710" AlreadyExists;
+    ColumnAlreadyExists      "COLUMN_ALREADY_EXISTS"       User      "42701" AlreadyExists;
+    DuplicateColumnName      "DUPLICATE_COLUMN_NAME"       User      "42701" InvalidArgument;
+    MissingColumnName        "MISSING_COLUMN_NAME"         User      "42P16" InvalidArgument;
+    ColumnTypeUnknown        "COLUMN_TYPE_UNKNOWN"         User      "42P16" InvalidArgument;
+    InvalidTableProperty     "INVALID_TABLE_PROPERTY"      User      "22023" InvalidArgument;
+    InvalidView              "INVALID_VIEW"                User      "42P17" FailedPrecondition;
+    ViewIsStale              "VIEW_IS_STALE"               User      "42P17" FailedPrecondition;
+    ViewIsRecursive          "VIEW_IS_RECURSIVE"           User      "42P19" FailedPrecondition;
+    ConstraintViolation      "CONSTRAINT_VIOLATION"        User      "23514" InvalidArgument;
+    MergeTargetRowMultipleMatches "MERGE_TARGET_ROW_MULTIPLE_MATCHES" User      "21000" InvalidArgument;
+    ReadOnlyViolation        "READ_ONLY_VIOLATION"         User      "25006" FailedPrecondition;
+    MultiCatalogWriteConflict "MULTI_CATALOG_WRITE_CONFLICT" User      "25001" FailedPrecondition;
+    TransactionConflict      "TRANSACTION_CONFLICT"        User      "40001" Aborted;
     ConfigurationInvalid     "CONFIGURATION_INVALID"       User      "F0000" FailedPrecondition;
     ExceededMemoryLimit      "EXCEEDED_LOCAL_MEMORY_LIMIT" Resources "53200" ResourceExhausted;
     ExceededFunctionMemoryLimit "EXCEEDED_FUNCTION_MEMORY_LIMIT" Resources "54000" ResourceExhausted;
@@ -121,6 +137,8 @@ error_codes! {
     MetastoreError           "HIVE_METASTORE_ERROR"        External  "58000" Unavailable;
     FilesystemError          "DELTA_LAKE_FILESYSTEM_ERROR" External  "58030" FailedPrecondition;
     InvalidTable             "DELTA_LAKE_INVALID_TABLE"    External  "XX001" FailedPrecondition;
+    InvalidSchema            "DELTA_LAKE_INVALID_SCHEMA"   External  "42P16" InvalidArgument;
+    CommitOutcomeUnknown     "DELTA_LAKE_BAD_WRITE"        External  "40003" Unknown;
     BadData                  "DELTA_LAKE_BAD_DATA"         External  "XX001" DataLoss;
     Internal                 "GENERIC_INTERNAL_ERROR"      Internal  "XX000" Internal;
 }

@@ -17,6 +17,7 @@ mod storage;
 #[cfg(test)]
 mod tests;
 mod value;
+mod write;
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
@@ -28,6 +29,7 @@ pub use storage::{
     S3Encryption, S3Settings,
 };
 pub use value::{DataSize, Percent, Secret};
+pub use write::{CannedAcl, Codec, SessionProperty, WriteSettings};
 
 use crate::Result;
 use value::Memory;
