@@ -7,7 +7,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use quick_cache::sync::Cache;
-use sandbar_common::settings::CatalogSettings;
+use sandbar_common::settings::{CatalogSettings, WriteSettings};
 use sandbar_common::{Error, Result, TableName, bail};
 
 use crate::delta::{AsOf, ColumnCache, DeltaTable, ReadOptions};
@@ -21,6 +21,7 @@ pub struct Catalog {
     storage: Arc<Storage>,
     may_register: bool,
     read_options: ReadOptions,
+    write_settings: WriteSettings,
     column_cache: Arc<ColumnCache>,
     /// By location and not by name, so a name that is pointed elsewhere can never be stale.
     tables: Cache<(Location, Trust), Arc<DeltaTable>>,
@@ -45,6 +46,7 @@ impl Catalog {
                 ignore_parquet_statistics: read.ignore_parquet_statistics,
                 require_partition_filter: read.require_partition_filter,
             },
+            write_settings: settings.write.clone(),
             column_cache,
             tables: Cache::new(read.cached_tables.min(MOST_CACHED_TABLES)),
         })
@@ -52,6 +54,10 @@ impl Catalog {
 
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    pub fn write_settings(&self) -> &WriteSettings {
+        &self.write_settings
     }
 
     /// In order of name.
