@@ -8,6 +8,7 @@
 mod azure;
 mod disk_cache;
 mod errors;
+mod exclusive;
 mod gcs;
 mod hdfs;
 mod local;
@@ -17,6 +18,7 @@ mod remote;
 mod s3;
 #[cfg(test)]
 mod tests;
+mod upload;
 
 use std::collections::HashMap;
 use std::fmt;
@@ -218,6 +220,20 @@ impl TableStorage {
             return Ok(cache.in_front_of(store, owner, identity));
         }
         Ok(store)
+    }
+
+    /// Erases from the disk cache what it holds of `files`, which are relative to the table.
+    pub async fn erase_cached(&self, files: &[object_store::path::Path]) -> Result<()> {
+        let Access::Catalog(storage, _) = &self.access else {
+            return Ok(());
+        };
+        let folder = self.locate("")?;
+        let key = |file: &object_store::path::Path| {
+            let key = object_store::path::Path::from_iter(folder.key().parts().chain(file.parts()));
+            key.to_string()
+        };
+        let keys = files.iter().map(key).collect();
+        disk_cache::erase(&storage.settings.disk_cache, keys).await
     }
 }
 

@@ -1,5 +1,6 @@
 //! `fs.cache`: pages of data files, kept on local disk across restarts.
 
+mod secrets;
 mod store;
 #[cfg(test)]
 mod tests;
@@ -20,6 +21,10 @@ use sandbar_common::{Result, bail, error};
 use tokio::runtime::{Builder, Runtime};
 use tracing::warn;
 
+use secrets::Secrets;
+
+const FOLDER: &str = "sandbar";
+const LOCK: &str = "lock";
 /// Recent pages. Repeated reads are the column cache's work, so this is small.
 const MEMORY_BYTES: usize = 16 << 20;
 /// Pages on their way to disk. Those that do not fit are not cached.
@@ -70,6 +75,7 @@ impl DiskCaches {
 
 pub(crate) struct DiskCache {
     pages: HybridCache<String, Bytes>,
+    secrets: Secrets,
     page_size: u64,
     ttl: Duration,
     _locks: Vec<File>,
@@ -83,9 +89,9 @@ impl DiskCache {
         let runtime = runtime.map_err(|cause| error!(Internal, "Cannot start threads: {cause}"))?;
         let page_size = settings.page_size.0;
         let (mut devices, mut locks) = (CombinedDeviceBuilder::new(), Vec::new());
-        let mut capacities = Vec::new();
+        let (mut capacities, mut secrets) = (Vec::new(), None);
         for (index, directory) in settings.directories.iter().enumerate() {
-            let folder = directory.join("sandbar");
+            let folder = directory.join(FOLDER);
             let unusable = |cause| {
                 error!(
                     ConfigurationInvalid,
@@ -100,6 +106,10 @@ impl DiskCache {
                 );
                 return Ok(None);
             };
+            let own = Secrets::within(&folder);
+            own.prepare(&folder, LOCK).map_err(unusable)?;
+            own.erase_older_than(settings.ttl).map_err(unusable)?;
+            secrets.get_or_insert(own);
             let capacity = capacity(settings, index, &folder).map_err(unusable)?;
             if capacity < LEAST_PAGES * page_size {
                 let folder = directory.display();
@@ -113,6 +123,9 @@ impl DiskCache {
             locks.push(lock);
             capacities.push(capacity);
         }
+        let Some(secrets) = secrets else {
+            bail!(ConfigurationInvalid, "fs.cache.directories names no folder");
+        };
         let total: u64 = capacities.iter().sum();
         let smallest = capacities.into_iter().min().unwrap_or(total);
         let block_size = (total / BLOCKS).max(LEAST_PAGES * page_size);
@@ -133,11 +146,26 @@ impl DiskCache {
             .map_err(failed)?;
         Ok(Some(Self {
             pages,
+            secrets,
             page_size,
             ttl: settings.ttl,
             _locks: locks,
         }))
     }
+}
+
+/// Makes the cached pages of the files with these keys unreadable, whichever catalog or process
+/// cached them.
+pub(super) async fn erase(settings: &DiskCacheSettings, keys: Vec<String>) -> Result<()> {
+    let directories = settings.directories.clone();
+    let erase = move || {
+        let mut folders = directories.iter().map(|directory| directory.join(FOLDER));
+        folders.try_for_each(|folder| Secrets::within(&folder).erase(&keys))
+    };
+    let erased = tokio::task::spawn_blocking(erase).await;
+    erased
+        .unwrap_or_else(|cause| Err(cause.into()))
+        .map_err(|cause| error!(FilesystemError, "Cannot erase from the disk cache: {cause}"))
 }
 
 /// Finishes the writes under way before the folders are unlocked.
@@ -158,7 +186,7 @@ fn lock(folder: &Path) -> std::io::Result<Option<File>> {
         .recursive(true)
         .mode(0o700)
         .create(folder)?;
-    let file = File::create(folder.join("lock"))?;
+    let file = File::create(folder.join(LOCK))?;
     match file.try_lock() {
         Ok(()) => Ok(Some(file)),
         Err(TryLockError::WouldBlock) => Ok(None),

@@ -73,11 +73,14 @@ impl CachedStore {
     async fn pages(&self, key: &Path, numbers: Vec<u64>) -> Result<BTreeMap<u64, Bytes>> {
         let (cache, size) = (&self.cache.pages, self.cache.page_size);
         let file = self.file_key(key);
+        // Without one, as on a full disk, nothing is cached.
+        let secret = &self.cache.secrets.of(key.as_ref()).ok();
         let page_key = |number: u64| format!("{file} {number:x}");
         // A page that cannot be read back is a miss like any other.
         let lookups = stream::iter(numbers).map(|number| async move {
             let entry = cache.get(&page_key(number)).await.ok().flatten();
-            (number, entry.map(|entry| entry.value().clone()))
+            let page = entry.and_then(|entry| secret.as_ref()?.open(entry.value()));
+            (number, page)
         });
         let found: Vec<_> = lookups.buffered(LOOKUPS_AT_ONCE).collect().await;
 
@@ -95,8 +98,9 @@ impl CachedStore {
                 .get_ranges(key, &missing.iter().map(range).collect_vec())
                 .await?;
             for (number, page) in missing.into_iter().zip(fetched) {
-                // Copied, or the page would keep its whole response in memory.
-                cache.insert(page_key(number), Bytes::copy_from_slice(&page));
+                if let Some(sealed) = secret.as_ref().and_then(|secret| secret.seal(&page)) {
+                    cache.insert(page_key(number), sealed);
+                }
                 pages.insert(number, page);
             }
         }

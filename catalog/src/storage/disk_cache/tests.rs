@@ -84,6 +84,27 @@ async fn pages_outlive_the_process_but_not_the_file() {
 }
 
 #[tokio::test]
+async fn an_erased_file_cannot_be_read_from_the_cache_or_its_disk() {
+    let (sandbox, text) = (Sandbox::new(), "a deleted row");
+    let settings = settings(&sandbox, "4MB");
+    let cache = open(&settings).await;
+    let store = cache.in_front_of(store_with(text.as_bytes()).await, "lake".into(), 1);
+    assert_eq!(read(&store, 0..13).await.unwrap(), text);
+    let gone = cache.in_front_of(Arc::new(InMemory::new()), "lake".into(), 1);
+    erase(&settings, vec!["other".into()]).await.unwrap();
+    assert_eq!(read(&gone, 0..13).await.unwrap(), text);
+    erase(&settings, vec!["f".into()]).await.unwrap();
+    assert!(read(&gone, 0..13).await.is_err());
+
+    drop((store, gone, cache));
+    let files = settings.directories[0].join(FOLDER).read_dir().unwrap();
+    let contents = files.filter_map(|file| std::fs::read(file.unwrap().path()).ok());
+    let disk = contents.collect::<Vec<_>>().concat();
+    let holds = |text: &str| disk.windows(text.len()).any(|it| it == text.as_bytes());
+    assert!(holds("lake/f") && !holds(text));
+}
+
+#[tokio::test]
 async fn a_folder_has_one_cache() {
     let (sandbox, mut caches) = (Sandbox::new(), DiskCaches::default());
     let invalid = Some(ErrorCode::ConfigurationInvalid);
