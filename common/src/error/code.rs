@@ -101,6 +101,7 @@ error_codes! {
     InvalidArguments         "INVALID_ARGUMENTS"           User      "22023" InvalidArgument;
     InvalidFunctionArgument  "INVALID_FUNCTION_ARGUMENT"   User      "22023" InvalidArgument;
     InvalidProcedureArgument "INVALID_PROCEDURE_ARGUMENT"  User      "22023" InvalidArgument;
+    InvalidAnalyzeProperty   "INVALID_ANALYZE_PROPERTY"    User      "22023" InvalidArgument;
     InvalidSchemaProperty    "INVALID_SCHEMA_PROPERTY"     User      "22023" InvalidArgument;
     InvalidSessionProperty   "INVALID_SESSION_PROPERTY"    User      "22023" InvalidArgument;
     InvalidParameterUsage    "INVALID_PARAMETER_USAGE"     User      "42P02" InvalidArgument;

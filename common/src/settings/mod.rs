@@ -28,7 +28,7 @@ pub use storage::{
     AzureAuth, AzureSettings, DiskCacheSettings, FileSystemSettings, GcsSettings, S3Auth,
     S3Encryption, S3Settings,
 };
-pub use value::{DataSize, Percent, Secret};
+pub use value::{DataSize, Percent, Secret, parse_data_size, parse_duration};
 pub use write::{CannedAcl, Codec, SessionProperty, WriteSettings};
 
 use crate::Result;

@@ -132,6 +132,16 @@ impl Value for DataSize {
     }
 }
 
+/// A duration as settings spell it, or else what is wrong with the text.
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    Value::parse(text.trim())
+}
+
+/// A size as settings spell it, or else what is wrong with the text.
+pub fn parse_data_size(text: &str) -> Result<DataSize, String> {
+    Value::parse(text.trim())
+}
+
 /// A share from 0 to 100, with or without `%`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Percent(pub(super) f64);
