@@ -7,6 +7,7 @@ use roaring::RoaringTreemap;
 use sandbar_columnar::{BLOCK_ROWS, RowMask};
 use sandbar_common::{Error, Result, error};
 use url::Url;
+use uuid::Uuid;
 
 use super::files::StoredFile;
 use super::kernel::ROOT;
@@ -71,6 +72,64 @@ fn decode(vector: &DeletionVectorDescriptor, bytes: &[u8]) -> Result<RoaringTree
 
 fn damaged(vector: &str, cause: &str) -> Error {
     error!(BadData, "Deletion vector {vector} is damaged: {cause}")
+}
+
+fn encode(rows: &RoaringTreemap) -> Vec<u8> {
+    let mut bytes = Vec::with_capacity(MAGIC.len() + rows.serialized_size() + 3);
+    bytes.extend(MAGIC);
+    // Writing to memory cannot fail.
+    rows.serialize_into(&mut bytes).ok();
+    bytes
+}
+
+/// A vector that holds its rows itself, for a file that a transaction shows and never logs.
+pub(super) fn inline(rows: &RoaringTreemap) -> Box<DeletionVectorDescriptor> {
+    let mut bytes = encode(rows);
+    let size_in_bytes = bytes.len() as i32;
+    bytes.resize(bytes.len().next_multiple_of(4), 0);
+    Box::new(DeletionVectorDescriptor {
+        storage_type: DeletionVectorStorageType::Inline,
+        path_or_inline_dv: z85::encode(bytes),
+        offset: None,
+        size_in_bytes,
+        cardinality: rows.len() as i64,
+    })
+}
+
+/// The file `deletion_vector_<id>.bin`, as it is being filled.
+pub(super) struct VectorFile {
+    id: Uuid,
+    bytes: Vec<u8>,
+}
+
+impl VectorFile {
+    const FORMAT_VERSION: u8 = 1;
+
+    pub(super) fn new(id: Uuid) -> Self {
+        let bytes = vec![Self::FORMAT_VERSION];
+        Self { id, bytes }
+    }
+
+    pub(super) fn add(&mut self, rows: &RoaringTreemap) -> Result<Box<DeletionVectorDescriptor>> {
+        let too_large = |_| error!(NotSupported, "One commit's deletion vectors are over 2GB");
+        let bitmap = encode(rows);
+        let offset = i32::try_from(self.bytes.len()).map_err(too_large)?;
+        let size_in_bytes = i32::try_from(bitmap.len()).map_err(too_large)?;
+        self.bytes.extend(size_in_bytes.to_be_bytes());
+        self.bytes.extend(&bitmap);
+        self.bytes.extend(crc32fast::hash(&bitmap).to_be_bytes());
+        Ok(Box::new(DeletionVectorDescriptor {
+            storage_type: DeletionVectorStorageType::PersistedRelative,
+            path_or_inline_dv: z85::encode(self.id.as_bytes()),
+            offset: Some(offset),
+            size_in_bytes,
+            cardinality: rows.len() as i64,
+        }))
+    }
+
+    pub(super) fn into_bytes(self) -> Vec<u8> {
+        self.bytes
+    }
 }
 
 /// Sets or clears, with `mark`, the positions of `vector` in the masks of the blocks that cover

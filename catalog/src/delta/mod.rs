@@ -1,17 +1,21 @@
-//! Reading Delta tables.
+//! Reading and writing Delta tables.
 //!
 //! A [`DeltaTable`] keeps the latest [`Snapshot`] and checks the log for a newer one on every
 //! statement. The kernel replays the log; the snapshot turns the result into a list of files whose
 //! statistics can be pruned in bulk. A scan then decodes the Parquet row groups that are left into
 //! compact blocks, which the [`ColumnCache`] keeps.
+//!
+//! Every change is made by a [`Transaction`].
 
 mod cache;
 mod changes;
+mod commit;
 mod deletion_vector;
 mod files;
 mod history;
 mod kernel;
 mod log_tail;
+mod maintenance;
 mod metadata_tables;
 mod parquet;
 mod scan;
@@ -20,10 +24,20 @@ mod snapshot;
 mod table;
 #[cfg(test)]
 mod tests;
+mod write;
 
 pub use cache::ColumnCache;
 pub use changes::{ChangeRange, ChangeStart};
+pub use commit::{
+    Author, Operation, RowChange, RowCounts, StoredExpression, StoredKind, TableChange,
+    TableDefinition, Transaction,
+};
+pub use maintenance::{
+    Analysis, AnalyzeOptions, FileChoice, Layout, Restore, Rewrite, UpkeepProgress,
+    VacuumRetention, finish_upkeep,
+};
 pub use metadata_tables::MetadataTable;
-pub use scan::{HIDDEN_COLUMNS, ScanProgress};
+pub use parquet::Calendars;
+pub use scan::{HIDDEN_COLUMNS, ROW_ID_COLUMN, ScanProgress};
 pub use snapshot::Snapshot;
 pub use table::{AsOf, DeltaTable, ReadOptions};

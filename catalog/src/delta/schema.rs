@@ -202,7 +202,7 @@ impl Column {
     }
 }
 
-fn leaf_type(name: &str, primitive: &PrimitiveType, text: DataType) -> Result<DataType> {
+pub(super) fn leaf_type(name: &str, primitive: &PrimitiveType, text: DataType) -> Result<DataType> {
     Ok(match primitive {
         PrimitiveType::String => text,
         PrimitiveType::Long => DataType::Int64,

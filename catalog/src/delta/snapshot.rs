@@ -9,10 +9,11 @@ use delta_kernel::table_features::Operation;
 use delta_kernel::{DeltaResult, Engine, SnapshotRef};
 use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
-use sandbar_common::Result;
+use sandbar_common::{ErrorCode, Result};
 use tokio::sync::OnceCell;
 use url::Url;
 
+use super::commit::{Reads, Staged};
 use super::files::{self, DataFile, FileSet};
 use super::history::explain_unreadable_log;
 use super::kernel::ROOT;
@@ -37,6 +38,8 @@ pub struct Snapshot {
     base: Mutex<Option<(u64, Arc<FileSet>)>>,
     /// Most recently used first.
     earlier: Mutex<Vec<Arc<Snapshot>>>,
+    /// Set in a transaction's view of the table, whose scans are its reads.
+    staged: Option<(Arc<Staged>, Arc<Reads>)>,
 }
 
 impl Snapshot {
@@ -71,6 +74,33 @@ impl Snapshot {
         Arc::new(DeltaProvider::of_snapshot(self, with_hidden_columns))
     }
 
+    /// The same, with [`ROW_ID_COLUMN`](super::ROW_ID_COLUMN) as the last column.
+    pub fn provider_with_row_ids(
+        self: &Arc<Self>,
+        with_hidden_columns: bool,
+    ) -> Arc<dyn TableProvider> {
+        Arc::new(DeltaProvider::of_snapshot(self, with_hidden_columns).with_row_ids())
+    }
+
+    pub(super) fn reads(&self) -> Option<&Reads> {
+        self.staged.as_ref().map(|(_, reads)| &**reads)
+    }
+
+    /// The same version, whose scans neither fill the cache nor need a partition filter.
+    pub(super) fn without_cache(&self) -> Arc<Self> {
+        Arc::new(Self {
+            table: self.table.without_cache(),
+            kernel: Arc::clone(&self.kernel),
+            schema: Arc::clone(&self.schema),
+            latest_version: self.latest_version,
+            latest: self.latest.clone(),
+            files: self.files.clone(),
+            base: Mutex::new(self.base.lock().clone()),
+            earlier: Mutex::default(),
+            staged: self.staged.clone(),
+        })
+    }
+
     pub(super) fn table(&self) -> &Arc<TableAccess> {
         &self.table
     }
@@ -101,12 +131,37 @@ impl Snapshot {
 
     pub(super) async fn files(&self) -> Result<&Arc<FileSet>> {
         let list = || async {
+            if let Some((staged, _)) = &self.staged {
+                return staged.files().await;
+            }
             let base = self.base.lock().clone();
-            let files = files::list(&self.table, &self.kernel, base).await?;
+            let files = match files::list(&self.table, &self.kernel, base).await {
+                // The commits that this version was read from may have given way to a checkpoint.
+                Err(error) if error.code() != ErrorCode::PermissionDenied => {
+                    let kernel = replay(&self.table, Some(self.kernel.version())).await;
+                    let is_other = |it: &SnapshotRef| {
+                        it.log_segment() != self.kernel.log_segment()
+                            && it.table_configuration() == self.kernel.table_configuration()
+                    };
+                    let kernel = kernel.ok().filter(is_other).ok_or(error)?;
+                    files::list(&self.table, &kernel, None).await?
+                }
+                listed => listed?,
+            };
             *self.base.lock() = None;
             Ok(Arc::new(files))
         };
         self.files.get_or_try_init(list).await
+    }
+
+    pub(super) fn of_staged(
+        table: &Arc<TableAccess>,
+        staged: &Arc<Staged>,
+        reads: &Arc<Reads>,
+    ) -> Result<Arc<Self>> {
+        let mut view = Self::new(Arc::clone(table), Arc::clone(&staged.kernel), None)?;
+        view.staged = Some((Arc::clone(staged), Arc::clone(reads)));
+        Ok(Arc::new(view))
     }
 
     /// The latest version, read from scratch.
@@ -181,6 +236,7 @@ impl Snapshot {
             files: OnceCell::new(),
             base: Mutex::default(),
             earlier: Mutex::default(),
+            staged: None,
         })
     }
 }
@@ -197,7 +253,7 @@ async fn replay(table: &TableAccess, version: Option<u64>) -> Result<SnapshotRef
         Ok(snapshot) => return Ok(snapshot),
         Err(error) => error,
     };
-    if error.code() != sandbar_common::ErrorCode::InvalidTable {
+    if error.code() != ErrorCode::InvalidTable {
         return Err(error);
     }
     // `_last_checkpoint` is only a hint, and may name a checkpoint that is incomplete or gone.

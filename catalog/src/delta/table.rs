@@ -51,6 +51,8 @@ pub struct DeltaTable {
     latest: RwLock<Option<Arc<Latest>>>,
     /// Statements that find the same new commit wait for one replay of it.
     refreshing: tokio::sync::Mutex<()>,
+    /// Held while a transaction looks for its version.
+    pub(super) committing: tokio::sync::Mutex<()>,
 }
 
 #[derive(Debug)]
@@ -73,6 +75,24 @@ pub(super) struct TableAccess {
     pub(super) options: ReadOptions,
 }
 
+impl TableAccess {
+    /// For a scan of all that is in some files, which nobody will read again.
+    pub(super) fn without_cache(&self) -> Arc<Self> {
+        Arc::new(Self {
+            epoch: self.epoch,
+            id: self.id.clone(),
+            storage: self.storage.clone(),
+            log: self.log.clone(),
+            commit_times: CommitTimes::default(),
+            cache: ColumnCache::with_limits(0, 0, 0),
+            options: ReadOptions {
+                require_partition_filter: false,
+                ..self.options
+            },
+        })
+    }
+}
+
 impl DeltaTable {
     pub fn new(storage: TableStorage, cache: Arc<ColumnCache>, options: ReadOptions) -> Arc<Self> {
         Arc::new(Self {
@@ -81,6 +101,7 @@ impl DeltaTable {
             options,
             latest: RwLock::default(),
             refreshing: tokio::sync::Mutex::default(),
+            committing: tokio::sync::Mutex::default(),
         })
     }
 
@@ -125,7 +146,7 @@ impl DeltaTable {
         }
     }
 
-    fn new_access(&self) -> Result<Arc<TableAccess>> {
+    pub(super) fn new_access(&self) -> Result<Arc<TableAccess>> {
         static EPOCHS: AtomicU64 = AtomicU64::new(0);
         Ok(Arc::new(TableAccess {
             epoch: EPOCHS.fetch_add(1, Ordering::Relaxed),

@@ -20,6 +20,7 @@ use tokio::sync::OnceCell;
 use super::errors::{carry, explain, not_implemented};
 use super::location::Bucket;
 use super::reach::Reach;
+use super::upload::RemoteUpload;
 use super::{azure, gcs, hdfs, s3};
 
 /// One connection is slower than the network, so a long range is fetched in parts of this size.
@@ -32,6 +33,8 @@ pub(super) struct Client {
     bucket: Bucket,
     settings: Arc<CatalogSettings>,
     store: OnceCell<Arc<dyn ObjectStore>>,
+    /// Whether the bucket refuses to create a file twice, once that has been tried.
+    pub(super) creates_exclusively: OnceCell<bool>,
 }
 
 impl Client {
@@ -41,6 +44,7 @@ impl Client {
             bucket,
             settings,
             store,
+            creates_exclusively: OnceCell::new(),
         }
     }
 
@@ -182,10 +186,14 @@ impl ObjectStore for RemoteStore {
 
     async fn put_multipart_opts(
         &self,
-        _: &Path,
-        _: PutMultipartOptions,
+        key: &Path,
+        options: PutMultipartOptions,
     ) -> Result<Box<dyn MultipartUpload>> {
-        Err(not_implemented("multipart upload"))
+        let store = self.store_for(key).await?;
+        let upload = store.put_multipart_opts(key, options).await;
+        let upload = upload.map_err(|error| self.explain(error, key))?;
+        let location = format!("{}/{key}", self.client.bucket);
+        Ok(Box::new(RemoteUpload::new(upload, location)))
     }
 
     async fn copy_opts(&self, _: &Path, _: &Path, _: CopyOptions) -> Result<()> {

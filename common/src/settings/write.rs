@@ -35,7 +35,7 @@ settings! {
         codec: Codec = "delta.compression-codec", default "ZSTD";
         /// Size at which a data file is closed and the next begun.
         target_file_size: DataSize = "delta.target-max-file-size", default "1GB";
-        /// Files that a writer keeps open. Further partitions get smaller files; none is refused.
+        /// Files that a writer keeps open. Further partitions wait in a temporary file.
         open_partitions: NonZeroUsize = "delta.max-partitions-per-writer", default "100";
         /// Commits between checkpoints, unless the table says otherwise.
         checkpoint_interval: NonZeroUsize =

@@ -28,7 +28,7 @@ const FILES_PER_THREAD: usize = 8192;
 pub(in crate::delta) struct FileStatistics {
     /// Deleted rows count.
     pub(in crate::delta) num_records: Option<u64>,
-    json: Box<str>,
+    pub(in crate::delta) json: Box<str>,
 }
 
 impl FileStatistics {

@@ -35,6 +35,8 @@ pub(super) enum FileColumn {
     Stored(WantedColumn),
     /// A partition value, or the NULL of a column that is newer than the file.
     Constant(ArrayRef),
+    /// Of the file at this position.
+    RowIds(u32),
 }
 
 impl OpenFile {
@@ -65,6 +67,7 @@ impl OpenFile {
         let (footer, deleted, only) = futures::try_join!(footer, deleted, only)?;
         let columns = plan.sources.iter().map(|source| match source {
             Source::PerFile(all) => FileColumn::Constant(all.values.slice(position as usize, 1)),
+            Source::RowIds => FileColumn::RowIds(position),
             Source::Stored(column) => match column.position_in(&footer.fields) {
                 Some(field) => FileColumn::Stored(WantedColumn {
                     column: Arc::clone(column),
@@ -186,6 +189,10 @@ impl RowGroup {
             FileColumn::Constant(value) => {
                 let lengths = [BLOCK_ROWS, self.block_len(self.blocks() - 1)];
                 ColumnBlocks::Constant(Box::new(lengths.map(|len| Block::constant(value, len))))
+            }
+            FileColumn::RowIds(file) => {
+                let rows = self.file.footer.rows(self.index);
+                ColumnBlocks::Cached(Arc::new(super::for_writes::row_ids(*file, rows)))
             }
             FileColumn::Stored(wanted) => self
                 .cached(wanted)

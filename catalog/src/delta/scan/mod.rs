@@ -7,6 +7,7 @@
 
 mod exec;
 mod file;
+mod for_writes;
 mod load;
 mod metrics;
 mod plan;
@@ -15,6 +16,8 @@ mod queue;
 mod selection;
 mod worker;
 
+pub use for_writes::ROW_ID_COLUMN;
+pub(super) use for_writes::{FilesRead, read_files};
 pub use metrics::ScanProgress;
 pub use provider::HIDDEN_COLUMNS;
 pub(super) use provider::{DeltaProvider, ScanColumn};

@@ -24,6 +24,7 @@ const GUESSED_WIDTH: usize = 32;
 pub(super) enum Source {
     Stored(Arc<Column>),
     PerFile(FileValues),
+    RowIds,
 }
 
 #[derive(Debug)]
@@ -89,7 +90,7 @@ impl ScanPlan {
     pub(super) fn leaf_path(&self, path: &ColumnPath) -> Option<LeafPath> {
         match &self.sources[path.column] {
             Source::Stored(column) => column.leaf_path(&path.fields),
-            Source::PerFile(_) => None,
+            Source::PerFile(_) | Source::RowIds => None,
         }
     }
 

@@ -14,6 +14,7 @@ use itertools::Itertools;
 use sandbar_common::bail;
 
 use super::exec::DeltaScanExec;
+use super::for_writes::{FilesRead, ROW_ID_COLUMN};
 use super::plan::{ScanPlan, Source};
 use crate::delta::files::{FileSet, FileValues};
 use crate::delta::schema::{Column, TableSchema, instant_type};
@@ -29,6 +30,7 @@ pub(in crate::delta) enum ScanColumn {
     Path,
     FileSize,
     ModifiedTime,
+    RowId,
     /// One value for each file, in the order of the files.
     PerFile(FieldRef, ArrayRef),
 }
@@ -43,7 +45,7 @@ impl ScanColumn {
         columns
     }
 
-    fn field(&self) -> FieldRef {
+    pub(super) fn field(&self) -> FieldRef {
         let hidden =
             |at: usize, data_type| Arc::new(Field::new(HIDDEN_COLUMNS[at], data_type, true));
         match self {
@@ -51,15 +53,21 @@ impl ScanColumn {
             Self::Path => hidden(0, DataType::Utf8View),
             Self::FileSize => hidden(1, DataType::Int64),
             Self::ModifiedTime => hidden(2, instant_type()),
+            Self::RowId => Arc::new(Field::new(ROW_ID_COLUMN, DataType::Int64, true)),
             Self::PerFile(field, _) => Arc::clone(field),
         }
     }
 
-    fn source(&self, snapshot: &Snapshot, set: &FileSet) -> sandbar_common::Result<Source> {
+    pub(super) fn source(
+        &self,
+        snapshot: &Snapshot,
+        set: &FileSet,
+    ) -> sandbar_common::Result<Source> {
         let files = set.files().iter();
         let values: ArrayRef = match self {
             Self::Stored(column) => return Ok(Source::Stored(Arc::clone(column))),
             Self::Partition(column) => return set.partition_values(column).map(Source::PerFile),
+            Self::RowId => return Ok(Source::RowIds),
             Self::Path => {
                 let paths = files.map(|file| snapshot.display_path(file).map(Some));
                 Arc::new(paths.collect::<sandbar_common::Result<StringViewArray>>()?)
@@ -81,7 +89,7 @@ pub(in crate::delta) struct DeltaProvider {
     snapshot: Arc<Snapshot>,
     /// `None` stands for the snapshot's own files.
     files: Option<Arc<FileSet>>,
-    columns: Vec<ScanColumn>,
+    pub(super) columns: Vec<ScanColumn>,
     schema: SchemaRef,
 }
 
@@ -96,6 +104,11 @@ impl DeltaProvider {
             ]);
         }
         Self::new(snapshot, None, columns)
+    }
+
+    pub(in crate::delta) fn with_row_ids(mut self) -> Self {
+        self.columns.push(ScanColumn::RowId);
+        Self::new(&self.snapshot, self.files, self.columns)
     }
 
     /// Other files of the snapshot's table, such as those of its change feed.
@@ -210,6 +223,10 @@ impl TableProvider for DeltaProvider {
             &filters,
             limit,
         )?;
+        if let (Some(reads), None) = (self.snapshot.reads(), &self.files) {
+            let columns = read.iter().map(|at| self.columns[*at].clone());
+            reads.record(FilesRead::new(columns.collect(), filters, &plan));
+        }
         if self.files.is_none() {
             self.snapshot
                 .ensure_not_vacuumed(plan.selected_files())

@@ -6,6 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use object_store::PutPayload;
 use object_store::path::Path;
+use tempfile::NamedTempFile;
 
 use super::{io_error, path_of, real_path};
 use crate::storage::reach::Reach;
@@ -16,9 +17,18 @@ pub(super) fn publish(
     payload: &PutPayload,
     overwrite: bool,
 ) -> io::Result<()> {
+    let mut staged = stage(path)?;
+    payload
+        .iter()
+        .try_for_each(|bytes| staged.write_all(bytes))?;
+    reveal(staged, path, overwrite)
+}
+
+/// A hidden file in the folder of `path`, which goes away when it is dropped.
+pub(super) fn stage(path: &std::path::Path) -> io::Result<NamedTempFile> {
     let folder = path.parent().ok_or(ErrorKind::IsADirectory)?;
     let mut attempts = 0..8;
-    let mut staged = loop {
+    loop {
         let staged = create_folders(folder).and_then(|()| {
             // The umask applies, as for any new file.
             let permissions = Permissions::from_mode(0o666);
@@ -29,19 +39,23 @@ pub(super) fn publish(
         match staged {
             // A rival's `remove` took the folder away while it was empty.
             Err(cause) if cause.kind() == ErrorKind::NotFound && attempts.next().is_some() => {}
-            staged => break staged?,
+            staged => return staged,
         }
-    };
-    payload
-        .iter()
-        .try_for_each(|bytes| staged.write_all(bytes))?;
+    }
+}
+
+pub(super) fn reveal(
+    staged: NamedTempFile,
+    path: &std::path::Path,
+    overwrite: bool,
+) -> io::Result<()> {
     staged.as_file().sync_all()?;
     if overwrite {
         staged.persist(path)
     } else {
         staged.persist_noclobber(path)
     }?;
-    sync_folder(folder)
+    path.parent().map_or(Ok(()), sync_folder)
 }
 
 /// Removes a file and the folders that this leaves empty, which would vanish on any other store.

@@ -1,0 +1,145 @@
+//! The files that a transaction has written and not yet committed.
+//!
+//! Each has the transaction's id in its name, which is how a vacuum knows to leave it alone.
+
+use std::collections::{BTreeSet, HashSet};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+
+use futures::{StreamExt, stream};
+use object_store::path::Path;
+use object_store::{ObjectStore, ObjectStoreExt};
+use parking_lot::Mutex;
+use sandbar_common::Result;
+use tokio::runtime::Handle;
+use tracing::warn;
+use uuid::Uuid;
+
+use crate::storage::storage_error;
+
+const CONCURRENT_DELETES: usize = 16;
+
+/// The open transactions of this process.
+static OPEN: Mutex<BTreeSet<Uuid>> = Mutex::new(BTreeSet::new());
+
+/// The files that this process had staged at one moment.
+///
+/// A vacuum lists its folder, then takes this, then reads the latest version. A listed file that
+/// is in neither can then never be committed by this process.
+#[derive(Debug)]
+pub(in crate::delta) struct StagedFiles {
+    transactions: Vec<String>,
+}
+
+impl StagedFiles {
+    pub(in crate::delta) fn now() -> Self {
+        let transactions = OPEN.lock().iter().map(Uuid::to_string).collect();
+        Self { transactions }
+    }
+
+    pub(in crate::delta) fn holds(&self, path: &str) -> bool {
+        let name = file_name(path);
+        self.transactions.iter().any(|id| name.contains(id))
+    }
+}
+
+fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
+#[derive(Debug)]
+pub(in crate::delta) struct Staging {
+    pub(in crate::delta) id: Uuid,
+    pub(in crate::delta) rows_written: AtomicU64,
+    /// The table's folder.
+    pub(super) store: Arc<dyn ObjectStore>,
+    next_file: AtomicUsize,
+    /// What is deleted if the transaction ends now.
+    uncommitted: Mutex<Vec<Path>>,
+}
+
+impl Staging {
+    pub(in crate::delta) fn new(store: Arc<dyn ObjectStore>) -> Arc<Self> {
+        let id = Uuid::new_v4();
+        OPEN.lock().insert(id);
+        Arc::new(Self {
+            id,
+            rows_written: AtomicU64::new(0),
+            store,
+            next_file: AtomicUsize::new(0),
+            uncommitted: Mutex::default(),
+        })
+    }
+
+    /// `start` is a folder and the beginning of a name.
+    pub(super) fn new_parquet_file(&self, start: &str) -> Result<Path> {
+        let number = self.next_file.fetch_add(1, Relaxed);
+        self.claim(&format!("{start}-{number:05}-{}.parquet", self.id))
+    }
+
+    /// Writes the transaction's one file of deletion vectors.
+    pub(in crate::delta) async fn put_vectors(&self, bytes: Vec<u8>) -> Result<()> {
+        let key = self.claim(&format!("deletion_vector_{}.bin", self.id))?;
+        let put = self.store.put(&key, bytes.into()).await;
+        put.map(drop).map_err(storage_error)
+    }
+
+    fn claim(&self, name: &str) -> Result<Path> {
+        let key = Path::parse(name).map_err(|cause| storage_error(cause.into()))?;
+        self.uncommitted.lock().push(key.clone());
+        Ok(key)
+    }
+
+    /// A point from which [`Self::discard_since`] can undo.
+    pub(in crate::delta) fn mark(&self) -> usize {
+        self.uncommitted.lock().len()
+    }
+
+    pub(in crate::delta) async fn discard_since(&self, mark: usize) {
+        let keys = {
+            let mut uncommitted = self.uncommitted.lock();
+            let mark = mark.min(uncommitted.len());
+            uncommitted.split_off(mark)
+        };
+        delete(Arc::clone(&self.store), keys).await;
+    }
+
+    /// Spares the files that a commit is about to name, by their paths in the log. From then on
+    /// only [`Self::condemn`] can have them deleted, so a commit in doubt loses none.
+    pub(in crate::delta) fn spare(&self, paths: &[String]) -> Vec<Path> {
+        let names: HashSet<_> = paths.iter().map(|path| file_name(path)).collect();
+        let is_named = |key: &mut Path| key.filename().is_some_and(|name| names.contains(name));
+        self.uncommitted.lock().extract_if(.., is_named).collect()
+    }
+
+    pub(in crate::delta) fn condemn(&self, keys: Vec<Path>) {
+        self.uncommitted.lock().extend(keys);
+    }
+}
+
+impl Drop for Staging {
+    fn drop(&mut self) {
+        OPEN.lock().remove(&self.id);
+        let keys = std::mem::take(self.uncommitted.get_mut());
+        if let (false, Ok(runtime)) = (keys.is_empty(), Handle::try_current()) {
+            runtime.spawn(delete(Arc::clone(&self.store), keys));
+        }
+    }
+}
+
+/// A file that stays does no harm, and is left to a vacuum.
+async fn delete(store: Arc<dyn ObjectStore>, keys: Vec<Path>) {
+    let delete = move |key: Path| {
+        let store = Arc::clone(&store);
+        async move {
+            match store.delete(&key).await {
+                Ok(()) | Err(object_store::Error::NotFound { .. }) => {}
+                Err(error) => warn!("An uncommitted file is left: {}", storage_error(error)),
+            }
+        }
+    };
+    stream::iter(keys)
+        .for_each_concurrent(CONCURRENT_DELETES, delete)
+        .await;
+}
