@@ -9,12 +9,16 @@
 //! 5. The first poll starts it. Batches cross back through a short queue, so a slow client slows
 //!    the query, and dropping the rows stops it.
 
+mod ddl;
 mod engine;
+mod files;
+mod maintenance;
 mod pipeline;
 mod rows;
 mod run;
 mod running;
 mod session;
+mod write;
 
 pub use datafusion::common::ScalarValue;
 pub use engine::Engine;

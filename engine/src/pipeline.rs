@@ -37,6 +37,19 @@ impl Pipeline {
         }
     }
 
+    /// One whose joins sort their inputs, and can thus spill.
+    pub fn with_sorting_joins(&self) -> Self {
+        let mut state = self.state.clone();
+        let options = state.config_mut().options_mut();
+        options.optimizer.prefer_hash_join = false;
+        // DataFusion plans such a join only for several partitions.
+        options.execution.target_partitions = options.execution.target_partitions.max(2);
+        Self {
+            task_context: state.task_ctx(),
+            state,
+        }
+    }
+
     /// Checks and coerces types. The result has the types that the query will return.
     pub fn analyze(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
         let options = self.state.config_options();

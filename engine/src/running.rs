@@ -3,11 +3,14 @@
 //! Query work has its own runtime, so that a heavy scan cannot stall logins or cancellation.
 
 use std::any::Any;
+use std::pin::pin;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures::FutureExt;
 use sandbar_common::{Error, Result, error};
 use tokio::runtime::{Builder, Handle, Runtime};
+use tokio::task::JoinError;
 use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 use tokio_util::task::task_tracker::TaskTrackerToken;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
@@ -63,6 +66,7 @@ impl QueryRuntime {
             handle,
             canceled,
             shutdown,
+            is_committing: Arc::default(),
             _counted,
         })
     }
@@ -94,6 +98,8 @@ pub(crate) struct Running {
     handle: Handle,
     canceled: CancellationToken,
     shutdown: CancellationToken,
+    /// Set by whichever comes first: a cancellation, or the step that cannot be taken back.
+    is_committing: Arc<OnceLock<bool>>,
     _counted: TaskTrackerToken,
 }
 
@@ -114,11 +120,41 @@ impl Running {
         self.canceled.cancelled_owned()
     }
 
+    /// Runs `work` to its end, whatever becomes of the statement. From now on that cannot be
+    /// canceled, so a client that is told of a cancellation knows that nothing was done.
+    pub async fn uninterrupted(
+        &self,
+        work: impl Future<Output = Result<()>> + Send + 'static,
+    ) -> Result<()> {
+        if !self
+            .is_committing
+            .get_or_init(|| !self.canceled.is_cancelled())
+        {
+            return Err(self.cancellation());
+        }
+        let counted = self.clone();
+        let task = self.handle.spawn(async move {
+            let _until_it_ends = counted;
+            work.await
+        });
+        outcome(task.await)
+    }
+
     async fn unless_canceled<T>(self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        match self.canceled.run_until_cancelled(work).await {
-            Some(result) => result,
-            None if self.shutdown.is_cancelled() => Err(shutting_down()),
-            None => Err(error!(UserCanceled, "Query was canceled")),
+        let mut work = pin!(work);
+        if let Some(result) = self.canceled.run_until_cancelled(&mut work).await {
+            return result;
+        }
+        match self.is_committing.get_or_init(|| false) {
+            true => work.await,
+            false => Err(self.cancellation()),
+        }
+    }
+
+    fn cancellation(&self) -> Error {
+        match self.shutdown.is_cancelled() {
+            true => shutting_down(),
+            false => error!(UserCanceled, "Query was canceled"),
         }
     }
 }
@@ -129,12 +165,14 @@ where
     T: Send + 'static,
     F: Future<Output = Result<T>> + Send + 'static,
 {
-    AbortOnDropHandle::new(handle.spawn(work)).map(|joined| {
-        joined.unwrap_or_else(|error| {
-            Err(error
-                .try_into_panic()
-                .map_or_else(|_| shutting_down(), panicked))
-        })
+    AbortOnDropHandle::new(handle.spawn(work)).map(outcome)
+}
+
+fn outcome<T>(joined: Result<Result<T>, JoinError>) -> Result<T> {
+    joined.unwrap_or_else(|error| {
+        Err(error
+            .try_into_panic()
+            .map_or_else(|_| shutting_down(), panicked))
     })
 }
 
@@ -195,6 +233,30 @@ mod tests {
                 assert_eq!(work.await.unwrap_err().code(), ErrorCode::UserCanceled);
             }
         }
+    }
+
+    #[tokio::test]
+    async fn a_commit_that_has_begun_outlives_a_cancellation_and_none_begins_after_one() {
+        let runtime = QueryRuntime::new().unwrap();
+        let canceled = runtime.cancellation();
+        let running = runtime.admit(canceled.clone()).unwrap();
+        let ((begin, begun), (finish, finished)) = (oneshot::channel(), oneshot::channel());
+        let inner = running.clone();
+        let commit = async move {
+            begin.send(()).unwrap();
+            finished.await.unwrap()
+        };
+        let work = running.spawn(async move { inner.uninterrupted(commit).await });
+        begun.await.unwrap();
+        canceled.cancel();
+        let mut work = pin!(work);
+        assert!(futures::poll!(&mut work).is_pending());
+        finish.send(Ok(())).unwrap();
+        assert_eq!(work.await, Ok(()));
+
+        let late = runtime.admit(canceled).unwrap();
+        let refusal = late.uninterrupted(async { Ok(()) }).await.unwrap_err();
+        assert_eq!(refusal.code(), ErrorCode::UserCanceled);
     }
 
     #[tokio::test]

@@ -5,20 +5,26 @@
 //! 2. The engine finds a [`Source`] for each relation.
 //! 3. [`Query::plan`] makes the logical plan, in which every expression has its Trino type.
 
+pub mod ddl;
 mod dialect;
+pub mod dml;
 mod functions;
 mod like;
+pub mod loading;
+mod maintenance;
 mod parser;
 mod planner;
 mod query;
 mod rewrite;
 mod semantics;
 mod statement;
+pub mod stored;
 pub mod time;
 mod types;
 
 pub use functions::{FunctionSummary, listing as list_functions};
 pub use like::LikePattern;
+pub use maintenance::{FileFilter, Maintenance, MaintenanceAction};
 pub use parser::{ends_statement, parse, parse_table_name};
 pub use planner::{Source, infer_parameter_types};
 pub use query::{Argument, Constant, Invocation, Query, Relation, TimeTravel};

@@ -1,7 +1,7 @@
 //! `EXPLAIN [ANALYZE]`: the physical plan as one text, wrapped to fit a terminal.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use datafusion::arrow::array::{RecordBatch, StringArray};
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
@@ -35,16 +35,24 @@ impl Request {
             .pipeline
             .optimize(analyzed.plan, self.start_time)
             .await?;
-        let planning = began.elapsed();
+        Ok(self.show_plan(plan, analyze.then(|| began.elapsed())))
+    }
+
+    /// With the time that `planning` took, this also runs the plan and shows what it did.
+    pub(super) fn show_plan(
+        &self,
+        plan: Arc<dyn ExecutionPlan>,
+        planning: Option<Duration>,
+    ) -> Output {
         let task = Arc::clone(&self.pipeline.task_context);
         let Output {
             mut batches,
             progress,
             ..
-        } = Output::new(analyzed.schema, Arc::clone(&plan), task);
+        } = Output::new(plan.schema(), Arc::clone(&plan), task);
         let report = async move {
             let mut lines = Vec::new();
-            if analyze {
+            if let Some(planning) = planning {
                 let (began, mut rows) = (Instant::now(), 0);
                 while let Some(batch) = batches.try_next().await? {
                     rows += batch.num_rows();
@@ -55,15 +63,15 @@ impl Request {
                     "Planning: {planning}, Execution: {execution}, Rows: {rows}"
                 ));
             }
-            render(plan.as_ref(), 0, analyze, &mut lines);
+            render(plan.as_ref(), 0, planning.is_some(), &mut lines);
             let text = StringArray::from(vec![lines.join("\n")]);
             Ok::<_, sandbar_common::Error>(RecordBatch::try_new(schema(), vec![Arc::new(text)])?)
         };
-        Ok(Output {
+        Output {
             schema: schema(),
             batches: stream::once(report).boxed(),
             progress,
-        })
+        }
     }
 }
 

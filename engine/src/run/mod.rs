@@ -1,57 +1,68 @@
 //! Runs one statement: the dispatch, and then a file for each family.
 
-mod arguments;
+pub(crate) mod arguments;
 mod commands;
 mod explain;
-mod information_schema;
+pub(crate) mod information_schema;
+mod listing;
 mod prepared;
 mod query;
 mod relations;
 mod show;
 mod show_create;
 mod table_functions;
+mod views;
 
 use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{ScalarValue, SchemaReference, TableReference};
-use sandbar_catalog::delta::{AsOf, Snapshot};
 use sandbar_catalog::{Catalog, Catalogs};
 use sandbar_common::{Result, TableName, bail};
 use sandbar_sql_ext::{Statement, Zone};
 
 use crate::pipeline::Pipeline;
-use crate::rows::Output;
+use crate::rows::{Output, Reporter};
+use crate::running::Running;
 use crate::session::{Snapshots, Variables};
+use crate::write::Staging;
 use crate::{Description, Session};
+pub(crate) use query::Analyzed;
+pub(crate) use relations::infer_parameter_types as infer_relation_parameters;
+pub(crate) use views::Scope;
 
 /// One run of one statement, with the session as it was when the run began.
 pub(crate) struct Request {
-    session: Arc<Session>,
-    variables: Arc<Variables>,
-    pipeline: Arc<Pipeline>,
-    start_time: DateTime<Utc>,
+    pub session: Arc<Session>,
+    pub variables: Arc<Variables>,
+    pub pipeline: Arc<Pipeline>,
+    pub start_time: DateTime<Utc>,
     /// What the statement's expressions see of the session.
-    context: Arc<sandbar_sql_ext::Session>,
+    pub context: Arc<sandbar_sql_ext::Session>,
     /// `None` while the statement is only described.
-    parameters: Option<Vec<ScalarValue>>,
-    snapshots: Snapshots,
-    /// The open transaction's snapshots, if there is one.
-    transaction: Option<Arc<Snapshots>>,
+    pub parameters: Option<Vec<ScalarValue>>,
+    pub running: Running,
+    /// That of the open transaction, or else the statement's own.
+    pub staging: Arc<Staging>,
+    is_in_transaction: bool,
+    pub old_versions: Snapshots,
 }
 
 pub(crate) enum Response {
     Rows(Output),
     /// With Postgres's tag for the command.
     Done(&'static str),
+    /// With the tag, and how many rows were written.
+    Count(&'static str, u64),
 }
 
 impl Request {
     pub fn new(
         session: Arc<Session>,
+        running: Running,
         variables: Arc<Variables>,
-        transaction: Option<Arc<Snapshots>>,
+        transaction: Option<Arc<Staging>>,
         parameters: Option<Vec<ScalarValue>>,
     ) -> Self {
         let start_time = Utc::now();
@@ -59,18 +70,22 @@ impl Request {
             zone: Zone::parse(variables.time_zone()).unwrap_or(Zone::UTC),
             start_micros: start_time.timestamp_micros(),
             user: session.user.clone(),
+            max_recursion_depth: variables.max_recursion_depth(),
             catalog: variables.catalog.clone(),
             schema: Some(variables.schema().to_owned()).filter(|schema| !schema.is_empty()),
         };
         Self {
             context: Arc::new(context),
             pipeline: session.engine.pipeline(variables.time_zone()),
+            is_in_transaction: transaction.is_some(),
+            staging: transaction
+                .unwrap_or_else(|| Arc::new(Staging::new(variables.is_read_only()))),
             session,
+            running,
             variables,
             start_time,
             parameters,
-            snapshots: Snapshots::default(),
-            transaction,
+            old_versions: Snapshots::default(),
         }
     }
 
@@ -86,7 +101,22 @@ impl Request {
                 self.describe_query(query, &mut types).await?;
                 Some(explain::schema())
             }
+            Statement::Write(write) => self
+                .describe_write(write, &mut types)
+                .await
+                .map(|()| None)?,
+            Statement::ExplainWrite(write) => {
+                self.describe_write(write, &mut types).await?;
+                Some(explain::schema())
+            }
             Statement::Show(show) => Some(self.show(show).await?.schema),
+            Statement::Maintain(it) => self.describe_maintenance(it, &mut types).await?,
+            Statement::Ddl(ddl) => {
+                if let Some(query) = ddl.query().filter(|_| !types.is_empty()) {
+                    self.describe_query(query, &mut types).await?;
+                }
+                None
+            }
             Statement::Execute {
                 name,
                 arguments,
@@ -107,13 +137,7 @@ impl Request {
     }
 
     pub async fn execute(&self, statement: &Statement) -> Result<Response> {
-        let (expected, found) = (statement.parameter_count(), self.values().len());
-        if expected != found {
-            bail!(
-                InvalidParameterUsage,
-                "Incorrect number of parameters: expected {expected} but found {found}"
-            );
-        }
+        ensure_parameter_count(statement, self.values().len())?;
         let session = &self.session;
         let tag = match statement {
             Statement::Query(query) => {
@@ -128,19 +152,13 @@ impl Request {
             Statement::Explain { query, analyze } => {
                 return self.explain(query, *analyze).await.map(Response::Rows);
             }
-            Statement::CreateSchema {
-                name,
-                if_not_exists,
-                location,
-            } => {
-                self.create_schema(name, *if_not_exists, location.as_deref())
-                    .await?;
-                "CREATE SCHEMA"
+            Statement::Write(write) => return self.write(write).await,
+            Statement::ExplainWrite(write) => {
+                let plan = self.explain_write(write).await?;
+                return Ok(Response::Rows(self.show_plan(plan, None)));
             }
-            Statement::DropSchema { name, if_exists } => {
-                self.drop_schema(name, *if_exists).await?;
-                "DROP SCHEMA"
-            }
+            Statement::Maintain(maintenance) => return self.maintain(maintenance).await,
+            Statement::Ddl(ddl) => return self.define(ddl).await,
             Statement::Call { procedure, .. } => {
                 self.call(procedure).await?;
                 "CALL"
@@ -166,13 +184,16 @@ impl Request {
                 })?;
                 "RESET"
             }
-            Statement::SetTransaction => "SET",
-            Statement::Begin => {
-                session.begin();
+            Statement::SetTransaction { is_read_only } => {
+                session.set_transaction(*is_read_only);
+                "SET"
+            }
+            Statement::Begin { is_read_only } => {
+                session.begin(*is_read_only);
                 "BEGIN"
             }
-            Statement::Commit => session.end_transaction(true),
-            Statement::Rollback => session.end_transaction(false),
+            Statement::Commit => session.end_transaction(self, true).await?,
+            Statement::Rollback => session.end_transaction(self, false).await?,
             Statement::Prepare { name, statement } => {
                 session.prepare(name, statement)?;
                 "PREPARE"
@@ -199,16 +220,16 @@ impl Request {
         Ok(Response::Done(tag))
     }
 
-    fn values(&self) -> &[ScalarValue] {
+    pub fn values(&self) -> &[ScalarValue] {
         self.parameters.as_deref().unwrap_or_default()
     }
 
-    fn catalogs(&self) -> &Catalogs {
+    pub fn catalogs(&self) -> &Catalogs {
         &self.session.engine.catalogs
     }
 
     /// The named catalog, or else the session's.
-    fn catalog(&self, name: Option<&str>) -> Result<&Arc<Catalog>> {
+    pub fn catalog(&self, name: Option<&str>) -> Result<&Arc<Catalog>> {
         match name.or(self.variables.catalog.as_deref()) {
             Some(name) => self.catalogs().get(name),
             None => bail!(
@@ -218,7 +239,7 @@ impl Request {
         }
     }
 
-    fn schema<'a>(&self, name: &'a SchemaReference) -> Result<(&Arc<Catalog>, &'a str)> {
+    pub fn schema<'a>(&self, name: &'a SchemaReference) -> Result<(&Arc<Catalog>, &'a str)> {
         let catalog = match name {
             SchemaReference::Bare { .. } => None,
             SchemaReference::Full { catalog, .. } => Some(catalog.as_ref()),
@@ -226,7 +247,7 @@ impl Request {
         Ok((self.catalog(catalog)?, name.schema_name()))
     }
 
-    fn qualify(&self, name: &TableReference) -> Result<TableName> {
+    pub fn qualify(&self, name: &TableReference) -> Result<TableName> {
         let schema = name.schema().unwrap_or(self.variables.schema());
         Ok(TableName::new(
             self.catalog(name.catalog())?.name(),
@@ -235,15 +256,22 @@ impl Request {
         ))
     }
 
-    async fn snapshot(&self, name: &TableName, as_of: AsOf) -> Result<Arc<Snapshot>> {
-        // Old versions do not change, so a transaction need not hold on to them.
-        let snapshots = self
-            .transaction
-            .as_deref()
-            .filter(|_| as_of == AsOf::Latest);
-        snapshots
-            .unwrap_or(&self.snapshots)
-            .get(self.catalogs(), name, as_of)
-            .await
+    pub fn in_transaction(&self) -> bool {
+        self.is_in_transaction
     }
+
+    pub fn report_progress(&self, reporter: Reporter) {
+        self.session.report_progress(reporter);
+    }
+}
+
+pub(crate) fn ensure_parameter_count(statement: &Statement, found: usize) -> Result<()> {
+    let expected = statement.parameter_count();
+    if expected != found {
+        bail!(
+            InvalidParameterUsage,
+            "Incorrect number of parameters: expected {expected} but found {found}"
+        );
+    }
+    Ok(())
 }

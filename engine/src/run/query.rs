@@ -12,7 +12,7 @@ use super::{Request, relations};
 use crate::rows::Output;
 
 /// A plan whose types are final, and the columns that its client sees.
-pub(super) struct Analyzed {
+pub(crate) struct Analyzed {
     pub plan: LogicalPlan,
     pub schema: SchemaRef,
 }
@@ -29,12 +29,12 @@ impl Analyzed {
 }
 
 impl Request {
-    pub(super) async fn plan_query(&self, query: &Query) -> Result<Analyzed> {
+    pub(crate) async fn plan_query(&self, query: &Query) -> Result<Analyzed> {
         self.analyze(query, &self.sources(query).await?, self.values())
     }
 
     /// Also fills in those of the parameters' `types` that the query implies.
-    pub(super) async fn describe_query(
+    pub(crate) async fn describe_query(
         &self,
         query: &Query,
         types: &mut [Option<DataType>],
@@ -56,7 +56,7 @@ impl Request {
             .schema)
     }
 
-    fn analyze(
+    pub(crate) fn analyze(
         &self,
         query: &Query,
         sources: &[Source],
@@ -72,7 +72,7 @@ impl Request {
     }
 
     /// Optimizes the plan, which leaves it ready to run.
-    pub(super) async fn start(&self, analyzed: Analyzed) -> Result<Output> {
+    pub(crate) async fn start(&self, analyzed: Analyzed) -> Result<Output> {
         let plan = self
             .pipeline
             .optimize(analyzed.plan, self.start_time)

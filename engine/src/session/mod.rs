@@ -3,22 +3,27 @@
 mod snapshots;
 #[cfg(test)]
 mod tests;
+mod transaction;
 mod variables;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{DataType, SchemaRef};
 use datafusion::common::ScalarValue;
 use parking_lot::Mutex;
 use sandbar_common::{Error, ErrorKind, Result, bail, error};
 use sandbar_sql_ext::Statement;
+use sandbar_sql_ext::dml::Write;
 use tokio_util::sync::CancellationToken;
 
-use crate::run::{Request, Response};
+use crate::rows::Reporter;
+use crate::run::{Request, Response, ensure_parameter_count};
 use crate::running::Running;
-use crate::{Engine, Rows};
+use crate::{Engine, Progress, Rows};
 pub(crate) use snapshots::Snapshots;
+use transaction::{Transaction, Unfinished};
 pub(crate) use variables::Variables;
 
 const MAX_PREPARED_STATEMENTS: usize = 10_000;
@@ -69,14 +74,7 @@ struct State {
     prepared: HashMap<String, Arc<Statement>>,
     /// Shared by the statements that began since the last cancellation.
     canceled: CancellationToken,
-}
-
-/// A transaction only reads. It keeps each table at the version that it first saw.
-struct Transaction {
-    snapshots: Arc<Snapshots>,
-    /// What a rollback goes back to.
-    variables: Arc<Variables>,
-    has_failed: bool,
+    progress: Option<Reporter>,
 }
 
 impl Session {
@@ -90,13 +88,14 @@ impl Session {
             .schema
             .as_deref()
             .unwrap_or(catalogs.default_schema());
-        let initial = Arc::new(Variables::new(catalog, &schema.to_lowercase()));
+        let initial = Arc::new(Variables::new(catalogs, catalog, &schema.to_lowercase()));
         let state = Mutex::new(State {
             variables: Arc::clone(&initial),
             initial,
             transaction: None,
             prepared: HashMap::new(),
             canceled: engine.runtime.cancellation(),
+            progress: None,
         });
         Ok(Self {
             engine,
@@ -131,12 +130,21 @@ impl Session {
     ) -> Result<Outcome> {
         let execute = async {
             let (running, request) = self.admit(statement, Some(parameters))?;
+            let acts = !self.is_query(statement);
             let statement = statement.clone();
             let response = running.spawn(async move { request.execute(&statement).await });
-            Ok(match response.await? {
+            let response = match acts {
+                true => self.acting(response).await?,
+                false => response.await?,
+            };
+            Ok(match response {
                 Response::Done(command) => Outcome::Done {
                     command,
                     row_count: None,
+                },
+                Response::Count(command, count) => Outcome::Done {
+                    command,
+                    row_count: Some(count),
                 },
                 Response::Rows(output) => {
                     let session = Arc::clone(self);
@@ -147,6 +155,47 @@ impl Session {
             })
         };
         execute.await.inspect_err(|error| self.on_error(error))
+    }
+
+    /// Runs a write for each row of `runs`, which have a column for each parameter, and all of them
+    /// as one change. Gives the number of rows changed.
+    pub async fn write_each(
+        self: &Arc<Self>,
+        write: &Arc<Write>,
+        runs: Vec<RecordBatch>,
+    ) -> Result<u64> {
+        let execute = async {
+            let statement = Statement::Write(Arc::clone(write));
+            let (running, mut request) = self.admit(&statement, Some(Vec::new()))?;
+            for batch in &runs {
+                ensure_parameter_count(&statement, batch.num_columns())?;
+            }
+            let write = Arc::clone(write);
+            let count = running.spawn(async move { request.write_each(&write, &runs).await });
+            self.acting(count).await
+        };
+        execute.await.inspect_err(|error| self.on_error(error))
+    }
+
+    async fn acting<T>(&self, statement: impl Future<Output = T>) -> T {
+        let mut unfinished = Unfinished(Some(self));
+        let outcome = statement.await;
+        unfinished.0 = None;
+        self.state.lock().progress = None;
+        outcome
+    }
+
+    /// How far the command that is running has come. A query's is with its [`Rows`].
+    pub fn progress(self: &Arc<Self>) -> Progress {
+        let session = Arc::clone(self);
+        Progress::reported(Arc::new(move || {
+            let reporter = session.state.lock().progress.clone();
+            reporter.map(|now| now()).unwrap_or_default()
+        }))
+    }
+
+    pub(crate) fn report_progress(&self, reporter: Reporter) {
+        self.state.lock().progress = Some(reporter);
     }
 
     /// Makes the statements that are running now fail. Later ones are not affected.
@@ -170,11 +219,7 @@ impl Session {
     /// What `SHOW name` gives, if there is such a variable.
     pub fn variable(&self, name: &str) -> Option<String> {
         let state = self.state.lock();
-        state
-            .variables
-            .get(name)
-            .ok()
-            .map(|(_, value)| value.to_owned())
+        state.variables.get(name).ok().map(|(_, value)| value)
     }
 
     /// Applies a connection's startup parameter: like `SET`, and `RESET` comes back to it.
@@ -230,21 +275,6 @@ impl Session {
         Arc::clone(&self.state.lock().initial)
     }
 
-    pub fn transaction_status(&self) -> TransactionStatus {
-        match &self.state.lock().transaction {
-            None => TransactionStatus::Idle,
-            Some(transaction) if transaction.has_failed => TransactionStatus::Failed,
-            Some(_) => TransactionStatus::Open,
-        }
-    }
-
-    /// Reports an error that arose outside the session, such as in parsing.
-    pub fn fail_transaction(&self) {
-        if let Some(transaction) = &mut self.state.lock().transaction {
-            transaction.has_failed = true;
-        }
-    }
-
     fn on_error(&self, error: &Error) {
         if matches!(
             error.code().kind(),
@@ -271,36 +301,11 @@ impl Session {
                 "Current transaction is aborted, commands ignored until end of transaction block"
             );
         }
-        let pinned = transaction.map(|transaction| Arc::clone(&transaction.snapshots));
+        let staging = transaction.map(|transaction| Arc::clone(&transaction.staging));
         let variables = Arc::clone(&state.variables);
-        Ok((
-            running,
-            Request::new(Arc::clone(self), variables, pinned, parameters),
-        ))
-    }
-
-    /// As in Postgres, this does nothing inside a transaction.
-    pub(crate) fn begin(&self) {
-        let mut state = self.state.lock();
-        let variables = Arc::clone(&state.variables);
-        state.transaction.get_or_insert_with(|| Transaction {
-            snapshots: Arc::default(),
-            variables,
-            has_failed: false,
-        });
-    }
-
-    /// Returns the tag of what happened: to commit a failed transaction is to roll it back.
-    pub(crate) fn end_transaction(&self, wants_commit: bool) -> &'static str {
-        let mut state = self.state.lock();
-        match state.transaction.take() {
-            Some(transaction) if transaction.has_failed || !wants_commit => {
-                state.variables = transaction.variables;
-                "ROLLBACK"
-            }
-            _ if wants_commit => "COMMIT",
-            _ => "ROLLBACK",
-        }
+        let session = Arc::clone(self);
+        let request = Request::new(session, running.clone(), variables, staging, parameters);
+        Ok((running, request))
     }
 
     /// `change` gets the current variables and the initial ones.

@@ -1,6 +1,10 @@
 //! A session's variables. Each accepts only the values that the server really honours.
 
-use sandbar_common::{Result, bail, error};
+use std::collections::BTreeMap;
+
+use sandbar_catalog::Catalogs;
+use sandbar_common::settings::{SessionProperty, WriteSettings};
+use sandbar_common::{Result, error};
 use sandbar_sql_ext::time::{self, UTC};
 
 struct Definition {
@@ -14,8 +18,11 @@ struct Definition {
 
 const SEARCH_PATH: usize = 0;
 const TIME_ZONE: usize = 1;
+const READ_ONLY: usize = 2;
+const SCHEMA_EVOLUTION: usize = 3;
+const OVERWRITE_MODE: usize = 4;
 
-static DEFINITIONS: [Definition; 11] = [
+static DEFINITIONS: [Definition; 14] = [
     Definition {
         name: "search_path",
         description: "The schema of a table that is named without one",
@@ -30,6 +37,24 @@ static DEFINITIONS: [Definition; 11] = [
             let zone = time::zone(zone);
             zone.map_err(|_| "a zone such as 'UTC', 'Europe/Berlin' or '+05:30'")
         },
+    },
+    Definition {
+        name: "default_transaction_read_only",
+        description: "Whether statements and new transactions may only read",
+        default: "off",
+        check: switch,
+    },
+    Definition {
+        name: "schema_evolution",
+        description: "Whether INSERT and MERGE add the columns that their table lacks",
+        default: "off",
+        check: switch,
+    },
+    Definition {
+        name: "partition_overwrite_mode",
+        description: "With dynamic, INSERT OVERWRITE replaces only the partitions that it writes",
+        default: "static",
+        check: |mode| one_of(mode, &["static", "dynamic"]).ok_or("static or dynamic"),
     },
     Definition {
         name: "application_name",
@@ -66,11 +91,11 @@ static DEFINITIONS: [Definition; 11] = [
         default: "1",
         check: |digits| one_of(digits, &["1", "2", "3"]).ok_or("1, 2 or 3"),
     },
-    // Trino's clients raise it before a recursive query. Ours has no limit, so it reaches any depth.
+    // Trino's default is 10, because it plans each step on its own.
     Definition {
         name: "max_recursion_depth",
-        description: "A depth that WITH RECURSIVE is sure to reach. It may go deeper",
-        default: "10",
+        description: "How many steps WITH RECURSIVE may take",
+        default: "100000",
         check: |depth| {
             depth
                 .trim()
@@ -108,6 +133,12 @@ fn one_of(value: &str, accepted: &[&str]) -> Option<String> {
     accepted.contains(&value.as_str()).then_some(value)
 }
 
+fn switch(value: &str) -> Result<String, &'static str> {
+    let on = one_of(value, &["on", "true"]).map(|_| "on".into());
+    let off = || one_of(value, &["off", "false"]).map(|_| "off".into());
+    on.or_else(off).ok_or("on, off, true or false")
+}
+
 /// As in Postgres, punctuation does not count, and `SQL_ASCII` asks for the server's own bytes.
 fn encoding(name: &str) -> Result<String, &'static str> {
     let name: String = name.chars().filter(char::is_ascii_alphanumeric).collect();
@@ -140,15 +171,25 @@ pub(crate) struct Variables {
     pub catalog: Option<String>,
     /// In the order of [`DEFINITIONS`].
     values: Vec<String>,
+    /// Each catalog's, as `SET SESSION catalog.name` has left them.
+    write_settings: BTreeMap<String, WriteSettings>,
+}
+
+enum Place<'a> {
+    Own(usize),
+    Catalog(&'a str, &'static SessionProperty),
 }
 
 impl Variables {
-    pub fn new(catalog: Option<&str>, schema: &str) -> Self {
+    pub fn new(catalogs: &Catalogs, catalog: Option<&str>, schema: &str) -> Self {
         let mut values: Vec<_> = DEFINITIONS.iter().map(|d| d.default.to_owned()).collect();
         values[SEARCH_PATH] = schema.to_owned();
+        let settings = catalogs.iter();
+        let settings = settings.map(|it| (it.name().to_owned(), it.write_settings().clone()));
         Self {
             catalog: catalog.map(Into::into),
             values,
+            write_settings: settings.collect(),
         }
     }
 
@@ -160,73 +201,124 @@ impl Variables {
         &self.values[TIME_ZONE]
     }
 
+    pub fn is_read_only(&self) -> bool {
+        self.values[READ_ONLY] == "on"
+    }
+
+    pub fn evolves_schemas(&self) -> bool {
+        self.values[SCHEMA_EVOLUTION] == "on"
+    }
+
+    pub fn overwrites_dynamically(&self) -> bool {
+        self.values[OVERWRITE_MODE] == "dynamic"
+    }
+
+    pub fn write_settings(&self, catalog: &str) -> Option<&WriteSettings> {
+        self.write_settings.get(catalog)
+    }
+
+    pub fn max_recursion_depth(&self) -> u32 {
+        let depth = self.get("max_recursion_depth").ok();
+        depth
+            .and_then(|(_, depth)| depth.parse().ok())
+            .unwrap_or(u32::MAX)
+    }
+
     pub fn use_schema(&mut self, catalog: &str, schema: &str) {
         self.catalog = Some(catalog.to_owned());
         self.values[SEARCH_PATH] = schema.to_owned();
     }
 
     /// The variable's proper name, and its value.
-    pub fn get(&self, name: &str) -> Result<(&'static str, &str)> {
-        position(name).map(|index| (DEFINITIONS[index].name, self.values[index].as_str()))
+    pub fn get(&self, name: &str) -> Result<(&'static str, String)> {
+        Ok(match self.place(name)? {
+            Place::Own(index) => (DEFINITIONS[index].name, self.values[index].clone()),
+            Place::Catalog(catalog, property) => {
+                let settings = self.write_settings(catalog);
+                let value = settings.and_then(|settings| settings.session_value(property.name));
+                (property.name, value.unwrap_or_default())
+            }
+        })
     }
 
     /// The columns of `SHOW SESSION`.
     pub fn listing(&self, initial: &Self) -> [(&'static str, Vec<String>); 5] {
-        let mut order: Vec<_> = (0..DEFINITIONS.len()).collect();
-        order.sort_by_key(|index| DEFINITIONS[*index].name.to_lowercase());
-        let column = |cell: &dyn Fn(usize) -> String| order.iter().copied().map(cell).collect();
-        let is_integer = |index: usize| DEFINITIONS[index].default.parse::<i32>().is_ok();
+        let own = DEFINITIONS.iter().map(|it| {
+            let is_integer = it.default.parse::<i32>().is_ok();
+            let type_name = if is_integer { "integer" } else { "varchar" };
+            (it.name.to_lowercase(), type_name, it.description)
+        });
+        let mut rows: Vec<_> = own.collect();
+        rows.sort();
+        for catalog in self.write_settings.keys() {
+            let properties = WriteSettings::SESSION_PROPERTIES.iter();
+            rows.extend(properties.map(|it| {
+                (
+                    format!("{catalog}.{}", it.name),
+                    it.type_name,
+                    it.description,
+                )
+            }));
+        }
+        let values = |variables: &Self| {
+            let value = |name| variables.get(name).map(|it| it.1).unwrap_or_default();
+            rows.iter().map(|row| value(&row.0)).collect()
+        };
         [
-            (
-                "Name",
-                column(&|index| DEFINITIONS[index].name.to_lowercase()),
-            ),
-            ("Value", column(&|index| self.values[index].clone())),
-            ("Default", column(&|index| initial.values[index].clone())),
-            (
-                "Type",
-                column(&|index| {
-                    if is_integer(index) {
-                        "integer"
-                    } else {
-                        "varchar"
-                    }
-                    .into()
-                }),
-            ),
-            (
-                "Description",
-                column(&|index| DEFINITIONS[index].description.into()),
-            ),
+            ("Name", rows.iter().map(|row| row.0.clone()).collect()),
+            ("Value", values(self)),
+            ("Default", values(initial)),
+            ("Type", rows.iter().map(|row| row.1.into()).collect()),
+            ("Description", rows.iter().map(|row| row.2.into()).collect()),
         ]
     }
 
     pub fn set(&mut self, name: &str, value: &str) -> Result<()> {
-        let index = position(name)?;
-        let Definition { name, check, .. } = &DEFINITIONS[index];
-        self.values[index] = check(value).map_err(|accepted| {
-            error!(
-                InvalidSessionProperty,
-                "{name} cannot be '{value}'. It must be {accepted}"
-            )
-        })?;
+        match self.place(name)? {
+            Place::Own(index) => {
+                let Definition { name, check, .. } = &DEFINITIONS[index];
+                self.values[index] = check(value).map_err(|accepted| {
+                    error!(
+                        InvalidSessionProperty,
+                        "{name} cannot be '{value}'. It must be {accepted}"
+                    )
+                })?;
+            }
+            Place::Catalog(catalog, property) => {
+                if let Some(settings) = self.write_settings.get_mut(catalog) {
+                    settings.set_session_value(property.name, value)?;
+                }
+            }
+        }
         Ok(())
     }
 
     pub fn reset(&mut self, name: &str, initial: &Self) -> Result<()> {
-        position(name).map(|index| self.values[index].clone_from(&initial.values[index]))
+        match self.place(name)? {
+            Place::Own(index) => self.values[index].clone_from(&initial.values[index]),
+            Place::Catalog(..) => self.set(name, &initial.get(name)?.1)?,
+        }
+        Ok(())
     }
-}
 
-fn position(name: &str) -> Result<usize> {
-    match DEFINITIONS
-        .iter()
-        .position(|known| known.name.eq_ignore_ascii_case(name))
-    {
-        Some(index) => Ok(index),
-        None => bail!(
-            InvalidSessionProperty,
-            "Session property '{name}' does not exist"
-        ),
+    fn place<'a>(&self, name: &'a str) -> Result<Place<'a>> {
+        let place = match name.rsplit_once('.') {
+            None => {
+                let is_it = |known: &Definition| known.name.eq_ignore_ascii_case(name);
+                DEFINITIONS.iter().position(is_it).map(Place::Own)
+            }
+            Some((catalog, _)) if !self.write_settings.contains_key(catalog) => None,
+            Some((catalog, name)) => {
+                let mut properties = WriteSettings::SESSION_PROPERTIES.iter();
+                let property = properties.find(|known| known.name.eq_ignore_ascii_case(name));
+                property.map(|property| Place::Catalog(catalog, property))
+            }
+        };
+        place.ok_or_else(|| {
+            error!(
+                InvalidSessionProperty,
+                "Session property '{name}' does not exist"
+            )
+        })
     }
 }

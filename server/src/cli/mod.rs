@@ -38,9 +38,16 @@ pub async fn run(args: SqlArgs) -> Result<()> {
         shows_progress: script.is_none(),
     };
     match script {
-        Some(sql) => runner.run(&sql).await,
-        None => shell::run(&runner).await,
+        Some(sql) => runner.run(&sql).await?,
+        None => shell::run(&runner).await?,
     }
+    if runner.session.has_uncommitted_changes() {
+        bail!(
+            TransactionAborted,
+            "The input ended without COMMIT, so the transaction's changes are discarded"
+        );
+    }
+    Ok(())
 }
 
 /// The text as it would be had it been saved without a byte order mark or carriage returns.
@@ -93,7 +100,9 @@ impl Runner {
     }
 
     async fn run_one(&self, statement: &Statement) -> Result<(), Stop> {
-        let mut rows = match self.session.execute(statement, Vec::new()).await? {
+        let indicator = Indicator::new(self.shows_progress.then(|| self.session.progress()));
+        let outcome = indicator.while_waiting(self.session.execute(statement, Vec::new()));
+        let mut rows = match outcome.await? {
             Outcome::Rows(rows) => rows,
             // The other formats are for programs, and hold nothing but rows.
             Outcome::Done { .. } if self.format != Format::Table => return Ok(()),

@@ -85,7 +85,7 @@ impl Prepared {
             );
         };
         Ok(
-            match self.session.execute(&self.statement, parameters?).await? {
+            match self.execute(parameters?).await? {
                 Outcome::Rows(rows) => Answer {
                     schema: plain_schema(&rows.schema()),
                     batches: rows.boxed(),
@@ -113,9 +113,13 @@ impl Prepared {
         if parameters.is_empty() {
             parameters = self.bound.lock().clone();
         }
+        let rows: usize = parameters.iter().map(RecordBatch::num_rows).sum();
+        if let (Statement::Write(write), 2..) = (&self.statement, rows) {
+            return self.session.write_each(write, parameters).await;
+        }
         let mut count = 0;
         for values in runs(parameters) {
-            match self.session.execute(&self.statement, values?).await? {
+            match self.execute(values?).await? {
                 Outcome::Done { row_count, .. } => count += row_count.unwrap_or(0),
                 Outcome::Rows(mut rows) => {
                     while let Some(batch) = rows.try_next().await? {
@@ -125,6 +129,20 @@ impl Prepared {
             }
         }
         Ok(count)
+    }
+
+    async fn execute(&self, parameters: Vec<ScalarValue>) -> Result<Outcome> {
+        let outcome = self.session.execute(&self.statement, parameters).await?;
+        // Postgres says this with a tag, which Flight SQL has no place for.
+        if let (Statement::Commit, Outcome::Done { command, .. }) = (&self.statement, &outcome)
+            && *command == "ROLLBACK"
+        {
+            bail!(
+                TransactionAborted,
+                "The transaction was rolled back, because one of its statements had failed"
+            );
+        }
+        Ok(outcome)
     }
 }
 

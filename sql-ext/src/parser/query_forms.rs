@@ -58,6 +58,26 @@ pub(super) fn respell(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
             }
             // Trino's default. On its own, it is Spark's "all other items".
             ALL if follows_group_by && !ends_list(&tokens, position + 1) => continue,
+            TOP | INTERVAL if is_a_name(&tokens, position) => {
+                let mut name = token.clone();
+                if let Token::Word(word) = &mut name.token {
+                    word.keyword = NoKeyword;
+                }
+                respelt.push(name);
+                continue;
+            }
+            // sqlparser takes a list that starts with a subquery for a subquery.
+            _ if token.token == Token::LParen
+                && position >= 2
+                && keyword(position - 2) == IN
+                && tokens[position - 1].token == Token::LParen
+                && matches!(keyword(position + 1), SELECT | WITH)
+                && let Some(end) = closers[position]
+                && !ends_list(&tokens, end + 1) =>
+            {
+                respelt.extend([Token::make_word("coalesce", None), Token::LParen].map(spell));
+                added[end + 1].0 += 1;
+            }
             _ if token.token == Token::Mul
                 && let [.., operand, period] = &tokens[..position]
                 && period.token == Token::Period
@@ -86,6 +106,34 @@ fn keyword_at(tokens: &[TokenWithSpan], position: usize) -> Keyword {
     }
 }
 
+/// Whether the `TOP` or the `INTERVAL` at this position is the name of a column, as in `interval + 1`.
+fn is_a_name(tokens: &[TokenWithSpan], position: usize) -> bool {
+    let ahead = |count: usize| tokens.get(position + count).map(|next| &next.token);
+    match (keyword_at(tokens, position), ahead(1), ahead(2)) {
+        (TOP, next, _) => !matches!(next, Some(Token::Number(..) | Token::LParen)),
+        (_, Some(Token::Plus | Token::Minus), Some(Token::SingleQuotedString(_))) => false,
+        (_, Some(Token::Plus | Token::Minus), _) => !matches!(
+            keyword_at(tokens, position + 3),
+            YEAR | YEARS
+                | MONTH
+                | MONTHS
+                | WEEK
+                | WEEKS
+                | DAY
+                | DAYS
+                | HOUR
+                | HOURS
+                | MINUTE
+                | MINUTES
+                | SECOND
+                | SECONDS
+                | MILLISECOND
+                | MILLISECONDS
+        ),
+        _ => false,
+    }
+}
+
 /// For each opening bracket, the position of the one that closes it.
 fn closers(tokens: &[TokenWithSpan]) -> Vec<Option<usize>> {
     let (mut closers, mut open) = (vec![None; tokens.len()], Vec::new());
@@ -111,8 +159,22 @@ fn may_start_query(tokens: &[TokenWithSpan], position: usize) -> bool {
             previous > 0 && matches!(keyword_at(tokens, previous - 1), UNION | INTERSECT | EXCEPT)
         }
         FROM | AS => previous == 2 && keyword_at(tokens, 0) == PREPARE,
+        _ if matches!(tokens[previous].token, Token::Word(_)) => names_target(tokens, previous),
         _ => matches!(tokens[previous].token, Token::LParen | Token::RParen),
     }
+}
+
+/// Whether the table's name of an `INSERT` ends at this position.
+fn names_target(tokens: &[TokenWithSpan], end: usize) -> bool {
+    let before = |position: usize, back| keyword_at(tokens, position.wrapping_sub(back));
+    let is_qualified = |start: &usize| *start >= 2 && tokens[start - 1].token == Token::Period;
+    let starts = std::iter::successors(Some(end), |start| is_qualified(start).then(|| start - 2));
+    starts.take(3).last().is_some_and(|start| {
+        matches!(
+            (before(start, 2), before(start, 1)),
+            (INSERT, INTO | OVERWRITE) | (INTO | OVERWRITE, TABLE)
+        )
+    })
 }
 
 fn ends_list(tokens: &[TokenWithSpan], position: usize) -> bool {
@@ -122,6 +184,10 @@ fn ends_list(tokens: &[TokenWithSpan], position: usize) -> bool {
         || matches!(
             keyword_at(tokens, position),
             UNION | INTERSECT | EXCEPT | HAVING | WINDOW | QUALIFY | ORDER | LIMIT | OFFSET | FETCH
+        )
+        || matches!(
+            [0, 1, 2].map(|ahead| keyword_at(tokens, position + ahead)),
+            [WHEN, MATCHED, _] | [WHEN, NOT, MATCHED] | [ON, CONFLICT, _] | [RETURNING, ..]
         )
 }
 

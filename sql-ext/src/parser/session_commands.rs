@@ -15,8 +15,8 @@ impl Cursor<'_> {
     pub fn session_command(&mut self) -> Result<Option<Statement>> {
         Ok(Some(
             if self.eat("start transaction") || self.transaction_verb("begin") {
-                self.transaction_modes()?;
-                Statement::Begin
+                let is_read_only = self.transaction_modes()?;
+                Statement::Begin { is_read_only }
             } else if self.transaction_verb("commit") || self.transaction_verb("end") {
                 Statement::Commit
             } else if self.transaction_verb("rollback") || self.transaction_verb("abort") {
@@ -25,17 +25,16 @@ impl Cursor<'_> {
                 }
                 Statement::Rollback
             } else if self.eat("set transaction") {
-                self.transaction_modes()?;
-                Statement::SetTransaction
+                let is_read_only = self.transaction_modes()?;
+                Statement::SetTransaction { is_read_only }
             } else if self.eat("set session characteristics as transaction") {
-                let read_only = TransactionMode::AccessMode(TransactionAccessMode::ReadOnly);
-                if self.transaction_modes()?.contains(&read_only) {
-                    bail!(
-                        NotSupported,
-                        "A read-only session is not supported. Use BEGIN READ ONLY"
-                    );
+                match self.transaction_modes()? {
+                    Some(is_read_only) => Statement::Set {
+                        name: "default_transaction_read_only".into(),
+                        value: Some(is_read_only.to_string()),
+                    },
+                    None => Statement::SetTransaction { is_read_only: None },
                 }
-                Statement::SetTransaction
             } else if self.eat("set") {
                 self.set()?
             } else if self.eat("reset") {
@@ -67,8 +66,9 @@ impl Cursor<'_> {
         is_next
     }
 
-    /// Our transactions only read, and repeatably, which satisfies every level but the highest.
-    fn transaction_modes(&mut self) -> Result<Vec<TransactionMode>> {
+    /// Whether they say `READ ONLY` or `READ WRITE`. Our transactions read repeatably, which
+    /// satisfies every level but the highest.
+    fn transaction_modes(&mut self) -> Result<Option<bool>> {
         use TransactionIsolationLevel::{Serializable, Snapshot};
         let modes = self.delegate(Parser::parse_transaction_modes)?;
         for mode in &modes {
@@ -79,7 +79,10 @@ impl Cursor<'_> {
                 );
             }
         }
-        Ok(modes)
+        Ok(modes.iter().rev().find_map(|mode| match mode {
+            TransactionMode::AccessMode(mode) => Some(*mode == TransactionAccessMode::ReadOnly),
+            TransactionMode::IsolationLevel(_) => None,
+        }))
     }
 
     pub fn variable_name(&mut self) -> Result<String> {

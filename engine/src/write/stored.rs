@@ -1,0 +1,70 @@
+//! The expressions that a table stores: what they ask of a write, and how they are made.
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::Schema;
+use datafusion::datasource::provider_as_source;
+use datafusion::logical_expr::LogicalPlanBuilder;
+use futures::TryStreamExt;
+use sandbar_catalog::delta::{ROW_ID_COLUMN, RowChange, Snapshot, StoredKind};
+use sandbar_common::Result;
+use sandbar_sql_ext::dml::{self, RowCodes, Rule, RuleKind, Target};
+use sandbar_sql_ext::stored::{self, Use, Written};
+
+use crate::run::{Analyzed, Request};
+
+impl Request {
+    pub(super) fn target(&self, name: String, table: &Snapshot) -> Target {
+        let rules = table.stored_expressions().into_iter().map(|stored| Rule {
+            kind: match stored.kind {
+                StoredKind::Constraint => RuleKind::Constraint,
+                StoredKind::Invariant => RuleKind::Invariant,
+                StoredKind::Generated => RuleKind::Generated,
+                StoredKind::Default => RuleKind::Default,
+                StoredKind::CharType => RuleKind::CharType,
+            },
+            name: stored.name,
+            text: stored.text,
+        });
+        Target {
+            name,
+            schema: table.schema(),
+            partition_columns: table.partition_columns(),
+            rules: rules.collect(),
+            codes: RowCodes {
+                id_column: ROW_ID_COLUMN,
+                insert: RowChange::Insert as i8,
+                delete: RowChange::Delete as i8,
+                update: RowChange::Update as i8,
+            },
+            evolves: false,
+            overwrites_dynamically: self.variables.overwrites_dynamically(),
+        }
+    }
+
+    /// Spark's SQL for an expression of a table with these columns.
+    pub fn store(&self, written: &Written, schema: &Schema, usage: Use) -> Result<String> {
+        written.to_spark(&self.pipeline.state, &self.context, schema, usage)
+    }
+
+    /// Our SQL for a stored expression, if there is one that means the same.
+    pub fn show_stored(&self, spark: &str, schema: &Schema) -> Result<String> {
+        stored::to_trino(&self.pipeline.state, &self.context, schema, spark)
+    }
+
+    /// Fails if any of the table's rows violates the constraint.
+    pub async fn verify_check(&self, table: &Arc<Snapshot>, name: &str, spark: &str) -> Result<()> {
+        let constraint = Rule {
+            kind: RuleKind::Constraint,
+            name: name.to_owned(),
+            text: spark.to_owned(),
+        };
+        let source = provider_as_source(table.provider(false));
+        let rows = LogicalPlanBuilder::scan("t", source, None)?.build()?;
+        let plan = dml::verification(&self.context, rows, &constraint)?;
+        let analyzed = Analyzed::new(self.pipeline.analyze(plan)?, [name.to_owned()]);
+        let mut verdicts = self.start(analyzed).await?.batches;
+        while verdicts.try_next().await?.is_some() {}
+        Ok(())
+    }
+}
