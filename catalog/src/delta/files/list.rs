@@ -165,7 +165,7 @@ fn read_files(
     Ok(())
 }
 
-fn read_vector(
+pub(in crate::delta) fn read_vector(
     vectors: &StructArray,
     row: usize,
 ) -> DeltaResult<Option<Box<DeletionVectorDescriptor>>> {
@@ -186,7 +186,10 @@ fn read_vector(
     })))
 }
 
-fn child<'a, T: 'static>(parent: &'a StructArray, name: &str) -> DeltaResult<&'a T> {
+pub(in crate::delta) fn child<'a, T: 'static>(
+    parent: &'a StructArray,
+    name: &str,
+) -> DeltaResult<&'a T> {
     let child = parent.column_by_name(name);
     let child = child.and_then(|child| child.as_any().downcast_ref());
     child.ok_or_else(|| wrong(name))

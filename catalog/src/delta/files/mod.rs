@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use sandbar_columnar::{ColumnSummary, Zones};
 use sandbar_common::Result;
 
-pub(super) use list::list;
+pub(super) use list::{child, list, read_vector};
 pub(super) use statistics::{FileStatistics, LoggedColumn};
 pub(super) use stored::StoredFile;
 

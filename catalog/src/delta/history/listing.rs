@@ -7,6 +7,7 @@ use std::ops::RangeInclusive;
 use delta_kernel::FileMeta;
 use delta_kernel::path::{LogPathFileType, ParsedLogPath};
 use itertools::Itertools;
+use object_store::ObjectMeta;
 use sandbar_common::Result;
 use url::Url;
 
@@ -31,8 +32,15 @@ impl LogListing {
     pub(in crate::delta) async fn read(table: &TableAccess) -> Result<Self> {
         let folder = LOG_FOLDER.into();
         let found = table.log.store().list_with_delimiter(Some(&folder)).await;
-        let files = found.map_err(storage_error)?.objects;
-        let files = files.iter().filter_map(|file| {
+        Ok(Self::of(&found.map_err(storage_error)?.objects))
+    }
+
+    /// Files in the log's subfolders are left out.
+    pub(in crate::delta) fn of(files: &[ObjectMeta]) -> Self {
+        let files = files
+            .iter()
+            .filter(|file| file.location.parts().count() == 2);
+        let files = files.filter_map(|file| {
             let location = Url::parse(&format!("{ROOT}{}", file.location)).ok()?;
             let modified = file.last_modified.timestamp_millis();
             ParsedLogPath::try_from(FileMeta::new(location, modified, file.size)).ok()?
@@ -59,7 +67,22 @@ impl LogListing {
                 None => listing.checkpoints.extend([version]),
             }
         }
-        Ok(listing)
+        listing
+    }
+
+    /// The complete checkpoints whose own commit is there too, the oldest first.
+    pub(in crate::delta) fn checkpoints_with_commits(&self) -> Vec<u64> {
+        self.checkpoints
+            .intersection(&self.commits)
+            .copied()
+            .collect()
+    }
+
+    /// The names of the files that no version from the checkpoint of `version` on needs.
+    pub(in crate::delta) fn files_before(&self, version: u64) -> impl Iterator<Item = &str> {
+        let files = self.files.iter().filter(move |file| file.version < version);
+        let known = files.filter(|file| file.file_type != LogPathFileType::Unknown);
+        known.map(|file| file.filename.as_str())
     }
 
     /// The versions up to `latest` that can be rebuilt: each range starts at version 0 or at a

@@ -18,3 +18,4 @@ pub(super) use commit::{
 pub(super) use diagnosis::explain_unreadable_log;
 pub(super) use listing::LogListing;
 pub(super) use times::{CommitTimes, TimeSearch, display_time};
+pub(super) use vacuum::missing_files;

@@ -94,8 +94,17 @@ impl Snapshot {
     }
 }
 
-/// Looks for the data files and their deletion vectors, many of which can share one file.
 async fn first_missing(table: &TableAccess, files: &[Arc<DataFile>]) -> Result<Option<Url>> {
+    Ok(missing_files(table, files, 1).await?.pop())
+}
+
+/// Looks for the data files and their deletion vectors, many of which can share one file, until
+/// `most` are found to be missing.
+pub(in crate::delta) async fn missing_files(
+    table: &TableAccess,
+    files: &[Arc<DataFile>],
+    most: usize,
+) -> Result<Vec<Url>> {
     let (mut stored, mut vector_paths) = (Vec::new(), HashSet::default());
     for file in files {
         stored.push(StoredFile::data(table, file)?);
@@ -110,10 +119,11 @@ async fn first_missing(table: &TableAccess, files: &[Arc<DataFile>]) -> Result<O
         Ok::<_, Error>((!file.exists().await?).then(|| file.url().clone()))
     });
     let mut checks = pin!(checks.buffered(CONCURRENT_CHECKS));
-    while let Some(missing) = checks.try_next().await? {
-        if missing.is_some() {
-            return Ok(missing);
-        }
+    let mut missing = Vec::new();
+    while missing.len() < most
+        && let Some(found) = checks.try_next().await?
+    {
+        missing.extend(found);
     }
-    Ok(None)
+    Ok(missing)
 }

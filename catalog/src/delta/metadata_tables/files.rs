@@ -11,6 +11,7 @@ use sandbar_common::Result;
 
 use super::computed::ComputedTable;
 use super::summary::{Group, group_by, summarize};
+use crate::delta::HIDDEN_COLUMNS;
 use crate::delta::files::{DataFile, FileSet, LoggedColumn, Totals};
 use crate::delta::schema::{Column, instant_type};
 use crate::delta::snapshot::Snapshot;
@@ -45,6 +46,25 @@ pub(super) async fn files(snapshot: &Arc<Snapshot>) -> Result<ComputedTable> {
         numbers(|file| Some(file.deleted.as_ref().map_or(0, |it| it.cardinality))),
     );
     add_data(&mut table, snapshot, set, None);
+    Ok(table)
+}
+
+/// A row for each file, with the partition and hidden columns as a scan shows them.
+pub(super) async fn constants(snapshot: &Snapshot) -> Result<ComputedTable> {
+    let set = snapshot.files().await?;
+    let files = || set.files().iter();
+    let mut table = ComputedTable::new(files().len());
+    for column in snapshot.table_schema().partition_columns() {
+        table.add(column.field.name(), set.partition_values(column)?.values);
+    }
+    let [path, size, time] = HIDDEN_COLUMNS;
+    let paths = files().map(|file| snapshot.display_path(file).map(Some));
+    table.add(path, paths.collect::<Result<StringViewArray>>()?);
+    let sizes = files().map(|file| file.size as i64);
+    table.add(size, Int64Array::from_iter_values(sizes));
+    let micros = files().map(|file| file.modified_millis.saturating_mul(1000));
+    let times = TimestampMicrosecondArray::from_iter_values(micros);
+    table.add(time, times.with_data_type(instant_type()));
     Ok(table)
 }
 

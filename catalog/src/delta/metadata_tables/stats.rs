@@ -12,6 +12,7 @@ use super::computed::ComputedTable;
 use super::files::stored_columns;
 use super::summary::{group_by, summarize};
 use crate::delta::files::{FileSet, LoggedColumn, Totals};
+use crate::delta::maintenance::ExtendedStatistics;
 use crate::delta::schema::Column;
 use crate::delta::snapshot::Snapshot;
 
@@ -29,6 +30,7 @@ struct Row {
 pub(super) async fn stats(snapshot: &Snapshot) -> Result<ComputedTable> {
     let (set, schema) = (snapshot.files().await?, snapshot.table_schema());
     let row_count = exact_rows(set.totals());
+    let analyzed = ExtendedStatistics::read(snapshot).await?;
     let mut logged = LoggedColumn::parse(set.files(), &stored_columns(snapshot))?.into_iter();
     let mut rows = Vec::new();
     for (position, column) in schema.columns.iter().enumerate() {
@@ -37,7 +39,12 @@ pub(super) async fn stats(snapshot: &Snapshot) -> Result<ComputedTable> {
         } else if !schema.partitioned_by.contains(&position)
             && let Some(logged) = logged.next()
         {
-            of_stored(set, &logged)?
+            let analyzed = analyzed.as_ref().and_then(|it| it.of(column));
+            Row {
+                data_size: analyzed.and_then(|it| Some(it.total_size_in_bytes? as f64)),
+                distinct_values_count: analyzed.map(|it| it.distinct_values()),
+                ..of_stored(set, &logged)?
+            }
         } else {
             of_partition(set, column)?
         };

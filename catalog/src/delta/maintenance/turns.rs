@@ -1,0 +1,32 @@
+//! Keeps apart the jobs of this process that must not overlap on one table.
+
+use std::collections::HashMap;
+use std::sync::{Arc, LazyLock, Weak};
+
+use parking_lot::Mutex;
+use url::Url;
+
+pub(super) type Turn = Arc<tokio::sync::Mutex<()>>;
+
+/// By location, since several catalogs and names can lead to one table.
+#[derive(Default)]
+pub(super) struct Turns(Mutex<HashMap<Url, Weak<tokio::sync::Mutex<()>>>>);
+
+/// For writing a checkpoint and cleaning the log.
+pub(super) static LOG: LazyLock<Turns> = LazyLock::new(Turns::default);
+/// For deleting old data files, or bringing them back.
+pub(super) static OLD_FILES: LazyLock<Turns> = LazyLock::new(Turns::default);
+
+impl Turns {
+    pub(super) fn of(&self, table: &Url) -> Turn {
+        let mut turns = self.0.lock();
+        turns.retain(|_, turn| turn.strong_count() > 0);
+        let turn = turns.get(table).and_then(Weak::upgrade).unwrap_or_default();
+        turns.insert(table.clone(), Arc::downgrade(&turn));
+        turn
+    }
+
+    pub(super) fn in_use(&self) -> Vec<Turn> {
+        self.0.lock().values().filter_map(Weak::upgrade).collect()
+    }
+}
