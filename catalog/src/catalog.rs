@@ -1,5 +1,9 @@
 //! One catalog: a metastore, the storage behind it, and the tables that are in use.
 
+mod create;
+mod files;
+mod folders;
+mod remove;
 #[cfg(test)]
 mod tests;
 
@@ -11,13 +15,26 @@ use sandbar_common::settings::{CatalogSettings, WriteSettings};
 use sandbar_common::{Error, Result, TableName, bail};
 
 use crate::delta::{AsOf, ColumnCache, DeltaTable, ReadOptions};
-use crate::metastore::{self, Metastore, SchemaEntry, TableEntry};
+use crate::metastore::{
+    self, ChangeLock, Entry, ForeignEntry, Metastore, NewEntry, SchemaEntry, TableEntry, View,
+};
 use crate::storage::{DiskCache, Location, Storage, Trust};
+pub use create::NewTable;
+pub use files::InputFile;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ObjectKind {
+    Table,
+    View,
+}
 
 /// Names of schemas and tables are given in lower case.
 pub struct Catalog {
     name: String,
+    /// The warehouse, as the settings spell it.
+    directory: String,
     metastore: Box<dyn Metastore>,
+    lock: ChangeLock,
     storage: Arc<Storage>,
     may_register: bool,
     read_options: ReadOptions,
@@ -37,7 +54,9 @@ impl Catalog {
         let read = &settings.read;
         Ok(Self {
             name: settings.name.clone(),
+            directory: settings.metastore.directory.clone(),
             metastore: metastore::open(settings, &storage)?,
+            lock: metastore::change_lock(&storage)?,
             storage,
             may_register: settings.metastore.register_table,
             read_options: ReadOptions {
@@ -74,7 +93,7 @@ impl Catalog {
         Ok(self.schema(schema).await?.location)
     }
 
-    /// In order of name. Opens no Delta log.
+    /// Tables and views, in order of name. Opens no Delta log.
     pub async fn tables(&self, schema: &str) -> Result<Vec<String>> {
         self.schema(schema).await?;
         Ok(Vec::from_iter(self.metastore.tables(schema).await?))
@@ -82,14 +101,25 @@ impl Catalog {
 
     pub async fn create_schema(&self, schema: &str, location: Option<&str>) -> Result<()> {
         let location = location.map(|text| self.storage.admit(text)).transpose()?;
-        self.metastore
-            .create_schema(schema, SchemaEntry { location })
-            .await
+        let entry = SchemaEntry { location };
+        let create = self.metastore.create_schema(schema, entry);
+        self.lock.hold(create).await
     }
 
-    /// Drops an empty schema. It deletes no data.
-    pub async fn drop_schema(&self, schema: &str) -> Result<()> {
-        self.metastore.drop_schema(schema).await
+    /// `None` if the name, or its schema, does not exist.
+    pub async fn kind(&self, name: &TableName) -> Result<Option<ObjectKind>> {
+        Ok(self.metastore.entry(name).await?.map(|entry| match entry {
+            Entry::View(_) | Entry::Foreign(ForeignEntry::View) => ObjectKind::View,
+            _ => ObjectKind::Table,
+        }))
+    }
+
+    /// `None` if the name is not that of a view that we can read.
+    pub async fn view(&self, name: &TableName) -> Result<Option<View>> {
+        Ok(match self.metastore.entry(name).await? {
+            Some(Entry::View(view)) => Some(*view),
+            _ => None,
+        })
     }
 
     /// Adds an existing table to the metastore, once its log has been read.
@@ -104,18 +134,27 @@ impl Catalog {
         }
         self.schema(schema).await?;
         let location = self.storage.admit(location)?;
-        self.open_table(&location, Trust::Confined)?
-            .snapshot(AsOf::Latest)
-            .await?;
         let name = TableName::new(&self.name, schema, table);
-        self.metastore.register_table(&name, &location).await
+        let table = self.open_table(&location, Trust::Confined)?;
+        table.snapshot(AsOf::Latest).await?;
+        let register = async {
+            // The table may have been dropped, with its files, while we waited.
+            table.snapshot(AsOf::Latest).await?;
+            self.ensure_free(&name).await?;
+            let entry = NewEntry::External(&location);
+            self.metastore.create(&name, entry).await
+        };
+        self.lock.hold(register).await
     }
 
     /// Takes a table out of the catalog, and leaves its files.
     pub async fn unregister_table(&self, schema: &str, table: &str) -> Result<()> {
-        self.entry(schema, table).await?;
         let name = TableName::new(&self.name, schema, table);
-        self.metastore.unregister_table(&name).await
+        let unregister = async {
+            self.entry(schema, table).await?;
+            self.metastore.remove(&name).await
+        };
+        self.lock.hold(unregister).await
     }
 
     /// Asks the metastore each time, so what another process changed is seen at once.

@@ -11,5 +11,6 @@ pub mod storage;
 #[cfg(test)]
 mod testing;
 
-pub use catalog::Catalog;
+pub use catalog::{Catalog, InputFile, NewTable, ObjectKind};
 pub use catalogs::Catalogs;
+pub use metastore::{View, ViewColumn};

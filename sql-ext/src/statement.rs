@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use datafusion::common::{SchemaReference, TableReference};
 
-use crate::{Constant, Invocation, LikePattern, Query};
+use crate::ddl::Ddl;
+use crate::dml::Write;
+use crate::{Constant, Invocation, LikePattern, Maintenance, Query};
 
 /// One parsed statement, cheap to clone. All names in it are in lower case.
 #[derive(Clone, Debug)]
@@ -14,16 +16,11 @@ pub enum Statement {
         query: Arc<Query>,
         analyze: bool,
     },
+    Write(Arc<Write>),
+    ExplainWrite(Arc<Write>),
     Show(Show),
-    CreateSchema {
-        name: SchemaReference,
-        if_not_exists: bool,
-        location: Option<String>,
-    },
-    DropSchema {
-        name: SchemaReference,
-        if_exists: bool,
-    },
+    Ddl(Arc<Ddl>),
+    Maintain(Arc<Maintenance>),
     Call {
         procedure: Arc<Invocation>,
         parameter_count: usize,
@@ -36,9 +33,13 @@ pub enum Statement {
     },
     /// `RESET name`, where `None` is `ALL`.
     Reset(Option<String>),
-    /// Asks for transaction modes that every transaction of ours already satisfies.
-    SetTransaction,
-    Begin,
+    /// Every transaction of ours satisfies the isolation levels that these can ask for.
+    SetTransaction {
+        is_read_only: Option<bool>,
+    },
+    Begin {
+        is_read_only: Option<bool>,
+    },
     Commit,
     Rollback,
     Prepare {
@@ -75,6 +76,7 @@ pub enum Show {
     },
     CreateSchema(SchemaReference),
     CreateTable(TableReference),
+    CreateView(TableReference),
     Stats(TableReference),
     Detail(TableReference),
     History {
@@ -96,12 +98,19 @@ pub enum Show {
 impl Statement {
     /// Whether it returns rows. Such a statement does nothing else.
     pub fn is_query(&self) -> bool {
-        matches!(self, Self::Query(_) | Self::Explain { .. } | Self::Show(_))
+        match self {
+            Self::Query(_) | Self::Explain { .. } | Self::ExplainWrite(_) | Self::Show(_) => true,
+            Self::Maintain(maintenance) => maintenance.returns_rows(),
+            _ => false,
+        }
     }
 
     pub fn parameter_count(&self) -> usize {
         match self {
             Self::Query(query) | Self::Explain { query, .. } => query.parameter_count,
+            Self::Write(write) | Self::ExplainWrite(write) => write.query.parameter_count,
+            Self::Maintain(maintenance) => maintenance.parameter_count,
+            Self::Ddl(ddl) => ddl.query().map_or(0, |query| query.parameter_count),
             Self::Call {
                 parameter_count, ..
             }

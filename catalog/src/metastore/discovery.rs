@@ -3,7 +3,7 @@
 //! `<table>/` is a table of schema `default`, and `<schema>/<table>/` one of that schema, under
 //! the folder's name in lower case. A registered table of the same name comes first.
 //!
-//! Nothing here changes a discovered folder. Unregistering leaves a marker in
+//! Nothing here changes a discovered folder. Taking its name away leaves a marker in
 //! `.sandbar/unregistered/<schema>/<table>`, and a name that has one is not discovered.
 
 use std::collections::BTreeSet;
@@ -15,11 +15,13 @@ use itertools::Itertools;
 use quick_cache::sync::Cache;
 use sandbar_common::{ErrorCode, Result, TableName, bail};
 
-use super::file::{ENTRY_FILE, FileMetastore, folder_name, name_of};
+use super::file::{
+    ENTRY_FILE, FileMetastore, folder_name, is_managed_folder, name_of, without_uuid,
+};
 use super::warehouse::{Warehouse, examine_all};
 use super::{
-    Metastore, SchemaEntry, TableEntry, schema_exists, schema_not_empty, table_exists,
-    table_not_found,
+    Entry, Metastore, NewEntry, SchemaEntry, TableEntry, View, schema_exists, schema_not_empty,
+    table_exists, table_not_found,
 };
 use crate::storage::Trust;
 
@@ -108,7 +110,7 @@ impl DiscoveringMetastore {
     }
 
     async fn sight(&self, folder: &str) -> Result<Option<Sighting>> {
-        // An engine keeps a table that it made in `<table>-<uuid>`, beside the table's entry.
+        // Trino keeps a table that it made in `<table>-<uuid>`, beside the table's entry.
         if let Some(owner) = without_unique_suffix(folder)
             && self
                 .warehouse
@@ -198,6 +200,22 @@ impl DiscoveringMetastore {
         }
     }
 
+    /// Keeps the folders that an entry hides from being discovered once it is gone.
+    async fn mark_hidden(&self, name: &TableName, entry: &Entry) -> Result<()> {
+        if self.discover(&name.schema, &name.table).await?.is_some() {
+            self.mark(&name.schema, &name.table).await?;
+        }
+        if let Entry::Table(table) = entry
+            && table.is_managed
+            && let folder = table_name(table.location.trim_end_matches('/'))
+            && without_unique_suffix(&folder).is_some()
+            && is_discoverable(&folder)
+        {
+            self.mark(&name.schema, &folder).await?;
+        }
+        Ok(())
+    }
+
     /// Whether this call made the marker.
     async fn mark(&self, schema: &str, table: &str) -> Result<bool> {
         self.warehouse
@@ -247,13 +265,18 @@ impl Metastore for DiscoveringMetastore {
         if self.has_discovered_tables(schema).await? {
             return Err(schema_not_empty(schema));
         }
+        self.ensure_removable(schema)?;
+        self.registered.drop_schema(schema).await
+    }
+
+    fn ensure_removable(&self, schema: &str) -> Result<()> {
         if schema == DEFAULT_SCHEMA {
             bail!(
                 NotSupported,
-                "Schema '{schema}' cannot be dropped: it is the warehouse itself"
+                "Schema '{schema}' cannot be dropped or renamed: it is the warehouse itself"
             );
         }
-        self.registered.drop_schema(schema).await
+        Ok(())
     }
 
     async fn tables(&self, schema: &str) -> Result<BTreeSet<String>> {
@@ -274,9 +297,9 @@ impl Metastore for DiscoveringMetastore {
         Ok(tables)
     }
 
-    async fn table(&self, name: &TableName) -> Result<Option<TableEntry>> {
+    async fn entry(&self, name: &TableName) -> Result<Option<Entry>> {
         let (schema, table) = (&name.schema, &name.table);
-        let (entry, discover) = (self.registered.table(name), self.discover(schema, table));
+        let (entry, discover) = (self.registered.entry(name), self.discover(schema, table));
         // For a table that was discovered before, the requests go out together.
         let folder = if self
             .sightings
@@ -296,49 +319,62 @@ impl Metastore for DiscoveringMetastore {
             return Ok(None);
         };
         let location = self.warehouse.location(&folder)?;
-        Ok(Some(TableEntry {
+        Ok(Some(Entry::Table(TableEntry {
             location,
             trust: Trust::Confined,
             is_managed: false,
-        }))
+        })))
     }
 
-    async fn register_table(&self, name: &TableName, location: &str) -> Result<()> {
-        if self.discover(&name.schema, &name.table).await?.is_some() {
+    async fn create(&self, name: &TableName, entry: NewEntry<'_>) -> Result<()> {
+        // A new table may be discovered under its own name as soon as it has a log.
+        if let Some(folder) = self.discover(&name.schema, &name.table).await?
+            && entry.location() != Some(&self.warehouse.location(&folder)?)
+        {
             return Err(table_exists(name));
         }
         self.record_schema(&name.schema).await?;
-        self.registered.register_table(name, location).await
+        self.registered.create(name, entry).await
+    }
+
+    async fn replace_view(&self, name: &TableName, view: &View) -> Result<()> {
+        self.registered.replace_view(name, view).await
+    }
+
+    async fn rename(&self, from: &TableName, to: &TableName) -> Result<()> {
+        if let Some(entry) = self.registered.entry(from).await? {
+            self.record_schema(&to.schema).await?;
+            self.mark_hidden(from, &entry).await?;
+            return self.registered.rename(from, to).await;
+        }
+        let folder = self.discover(&from.schema, &from.table).await?;
+        let folder = folder.ok_or_else(|| table_not_found(from))?;
+        let location = self.warehouse.location(&folder)?;
+        self.create(to, NewEntry::External(&location)).await?;
+        self.remove(from).await
     }
 
     /// Markers go first, so that a crash cannot leave a folder to be discovered.
-    async fn unregister_table(&self, name: &TableName) -> Result<()> {
+    async fn remove(&self, name: &TableName) -> Result<()> {
         let (schema, table) = (&name.schema, &name.table);
-        let entry = self.registered.table(name).await?;
-        let is_discovered = self.discover(schema, table).await?.is_some();
-        let mut was_marked = false;
-        if is_discovered {
+        if let Some(entry) = self.registered.entry(name).await? {
+            self.mark_hidden(name, &entry).await?;
+            return self.registered.remove(name).await;
+        }
+        if self.discover(schema, table).await?.is_some() {
             self.record_schema(schema).await?;
-            was_marked = self.mark(schema, table).await?;
-        }
-        match entry {
-            Some(entry) => {
-                if entry.is_managed {
-                    self.mark(schema, &table_name(entry.location.trim_end_matches('/')))
-                        .await?;
-                }
-                self.registered.unregister_table(name).await
+            if self.mark(schema, table).await? {
+                return Ok(());
             }
-            None if was_marked => Ok(()),
-            None => Err(table_not_found(name)),
         }
+        Err(table_not_found(name))
     }
 }
 
 /// Whether a folder of this name can stand for a schema or a table. Hidden ones cannot.
 fn is_discoverable(name: &str) -> bool {
     let is_one_folder = !name.contains(|c: char| c == '/' || c.is_ascii_control());
-    is_one_folder && folder_name(&name.to_lowercase()).is_ok()
+    is_one_folder && !is_managed_folder(name) && folder_name(&name.to_lowercase()).is_ok()
 }
 
 fn table_name(folder: &str) -> String {
@@ -354,7 +390,5 @@ fn marker(schema: &str, table: &str) -> Result<String> {
 }
 
 fn without_unique_suffix(folder: &str) -> Option<&str> {
-    let (owner, suffix) = folder.rsplit_once('-')?;
-    let is_uuid = suffix.len() == 32 && suffix.bytes().all(|byte| byte.is_ascii_hexdigit());
-    (is_uuid && is_discoverable(&table_name(owner))).then_some(owner)
+    without_uuid(folder).filter(|owner| is_discoverable(&table_name(owner)))
 }

@@ -71,7 +71,7 @@ async fn keeps_the_contract(metastore: &dyn Metastore) {
             },
         );
         assert_eq!(
-            code(metastore.register_table(&table, "/x").await),
+            code(metastore.create(&table, NewEntry::External("/x")).await),
             Some(SchemaNotFound)
         );
         metastore.create_schema(text, entry.clone()).await.unwrap();
@@ -81,9 +81,12 @@ async fn keeps_the_contract(metastore: &dyn Metastore) {
         );
         assert_eq!(metastore.schema(text).await.unwrap(), Some(entry));
 
-        metastore.register_table(&table, "/x \"y\"").await.unwrap();
+        metastore
+            .create(&table, NewEntry::External("/x \"y\""))
+            .await
+            .unwrap();
         assert_eq!(
-            code(metastore.register_table(&table, "/z").await),
+            code(metastore.create(&table, NewEntry::External("/z")).await),
             Some(TableAlreadyExists)
         );
         let entry = metastore.table(&table).await.unwrap().unwrap();
@@ -97,11 +100,8 @@ async fn keeps_the_contract(metastore: &dyn Metastore) {
             Some(SchemaNotEmpty)
         );
 
-        metastore.unregister_table(&table).await.unwrap();
-        assert_eq!(
-            code(metastore.unregister_table(&table).await),
-            Some(TableNotFound)
-        );
+        metastore.remove(&table).await.unwrap();
+        assert_eq!(code(metastore.remove(&table).await), Some(TableNotFound));
         metastore.drop_schema(text).await.unwrap();
         assert_eq!(
             code(metastore.drop_schema(text).await),
@@ -154,7 +154,10 @@ async fn of_rival_registrations_one_wins() {
     let register = async |index: usize| {
         code(
             processes[index]
-                .register_table(&name("default", "t"), &format!("/{index}"))
+                .create(
+                    &name("default", "t"),
+                    NewEntry::External(&format!("/{index}")),
+                )
                 .await,
         )
     };
@@ -183,7 +186,7 @@ async fn a_table_never_outlives_its_schema() {
             .unwrap();
         let (dropped, registered) = tokio::join!(
             first.drop_schema(schema),
-            second.register_table(&table, "/x")
+            second.create(&table, NewEntry::External("/x"))
         );
         assert!(dropped.is_err() || registered.is_err());
         assert_eq!(
@@ -219,7 +222,7 @@ async fn trinos_entries_are_read_and_its_version_is_kept() {
         .await
         .unwrap();
     metastore
-        .register_table(&name("ours", "a/b"), "/x")
+        .create(&name("ours", "a/b"), NewEntry::External("/x"))
         .await
         .unwrap();
     let written = fs::read_to_string(sandbox.path("data/ours/a%2Fb/.trinoSchema")).unwrap();
@@ -305,7 +308,7 @@ async fn tables_in_the_warehouse_are_discovered() {
     assert_eq!(
         code(
             metastore
-                .register_table(&name("default", "orders"), "/x")
+                .create(&name("default", "orders"), NewEntry::External("/x"))
                 .await
         ),
         Some(TableAlreadyExists)
@@ -332,17 +335,20 @@ async fn unregistering_a_discovered_table_sticks_and_spares_its_folder() {
     );
     let folder = location(&*other, "s", "t").await.unwrap();
     for _ in 0..2 {
-        metastore.unregister_table(&table).await.unwrap();
+        metastore.remove(&table).await.unwrap();
         assert_eq!(
             (location(&*other, "s", "t").await, listed(&*other).await),
             (None, vec![])
         );
         let left = Vec::from_iter(fs::read_dir(sandbox.path("data/s/t")).unwrap());
         assert_eq!(left.len(), 1);
-        metastore.register_table(&table, &folder).await.unwrap();
+        metastore
+            .create(&table, NewEntry::External(&folder))
+            .await
+            .unwrap();
         assert_eq!(listed(&*other).await, ["s.t"]);
     }
-    metastore.unregister_table(&table).await.unwrap();
+    metastore.remove(&table).await.unwrap();
     metastore.drop_schema("s").await.unwrap();
     assert_eq!(other.schema("s").await.unwrap(), None);
     assert!(
@@ -359,7 +365,7 @@ async fn the_folder_of_a_managed_table_is_never_discovered() {
     sandbox.table(&format!("data/s/loose-{UUID}"));
     let (metastore, loose) = (process(&sandbox, true), format!("s.loose-{UUID}"));
     assert_eq!(listed(&*metastore).await, [&*loose, "s.t"]);
-    metastore.unregister_table(&name("s", "t")).await.unwrap();
+    metastore.remove(&name("s", "t")).await.unwrap();
     assert_eq!(listed(&*metastore).await, [loose]);
     assert_eq!(location(&*metastore, "s", &format!("t-{UUID}")).await, None);
 }

@@ -1,5 +1,6 @@
 //! The warehouse as a tree of small files, on any store.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -8,9 +9,9 @@ use object_store::path::Path;
 use object_store::{Error as StoreError, ObjectStore, ObjectStoreExt, PutMode};
 use sandbar_common::{Error, ErrorCode, Result, bail};
 
-use crate::storage::{Location, storage_error};
+use crate::storage::{Location, Storage, storage_error};
 
-pub(super) const LOG_FOLDER: &str = "_delta_log";
+pub(crate) const LOG_FOLDER: &str = "_delta_log";
 /// Far above any real entry, even one of a wide table with statistics.
 const LARGEST_FILE: u64 = 64 << 20;
 const REQUESTS_AT_ONCE: usize = 32;
@@ -32,6 +33,20 @@ pub(super) struct Children {
 impl Warehouse {
     pub fn new(root: Location, store: Arc<dyn ObjectStore>) -> Self {
         Self { root, store }
+    }
+
+    pub fn of(storage: &Storage) -> Result<Self> {
+        let root = storage.warehouse().clone();
+        Ok(Self::new(root, storage.warehouse_store()?))
+    }
+
+    pub fn store(&self) -> &Arc<dyn ObjectStore> {
+        &self.store
+    }
+
+    /// `None` on an object store.
+    pub fn local_path(&self, path: &str) -> Result<Option<PathBuf>> {
+        Ok(self.root.with_key(self.key(path)?).local_path())
     }
 
     pub fn location(&self, path: &str) -> Result<String> {
@@ -70,6 +85,12 @@ impl Warehouse {
         }
     }
 
+    /// A reader sees the old content or the new.
+    pub async fn overwrite(&self, path: &str, content: Bytes) -> Result<()> {
+        let written = self.store.put(&self.key(path)?, content.into()).await;
+        written.map(drop).map_err(metastore_error)
+    }
+
     /// Whether the file was there. S3 does not tell, and always says yes.
     pub async fn delete(&self, path: &str) -> Result<bool> {
         Ok(found(self.store.delete(&self.key(path)?).await)?.is_some())
@@ -106,7 +127,7 @@ impl Warehouse {
         Ok(below.map(|below| log + below))
     }
 
-    fn key(&self, path: &str) -> Result<Path> {
+    pub fn key(&self, path: &str) -> Result<Path> {
         let root = self.root.key();
         let separator = if root.is_root() { "" } else { "/" };
         Path::parse(format!("{root}{separator}{path}"))
@@ -134,7 +155,7 @@ where
     })
 }
 
-fn found<T>(result: object_store::Result<T>) -> Result<Option<T>> {
+pub(super) fn found<T>(result: object_store::Result<T>) -> Result<Option<T>> {
     match result {
         Ok(value) => Ok(Some(value)),
         Err(StoreError::NotFound { .. }) => Ok(None),
@@ -142,7 +163,7 @@ fn found<T>(result: object_store::Result<T>) -> Result<Option<T>> {
     }
 }
 
-fn metastore_error(error: StoreError) -> Error {
+pub(super) fn metastore_error(error: StoreError) -> Error {
     let code = match error {
         StoreError::PermissionDenied { .. } => ErrorCode::PermissionDenied,
         _ => ErrorCode::MetastoreError,

@@ -13,6 +13,7 @@ mod gcs;
 mod hdfs;
 mod local;
 mod location;
+mod place;
 mod reach;
 mod remote;
 mod s3;
@@ -35,6 +36,7 @@ pub use errors::storage_error;
 use local::LocalStore;
 use location::Bucket;
 pub(crate) use location::Location;
+pub(crate) use place::Place;
 use reach::Reach;
 use remote::{Client, RemoteStore};
 

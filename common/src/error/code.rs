@@ -106,6 +106,7 @@ error_codes! {
     InvalidSessionProperty   "INVALID_SESSION_PROPERTY"    User      "22023" InvalidArgument;
     InvalidParameterUsage    "INVALID_PARAMETER_USAGE"     User      "42P02" InvalidArgument;
     InvalidCastArgument      "INVALID_CAST_ARGUMENT"       User      "22P02" InvalidArgument;
+    BadFile                  "BAD_FILE_FORMAT"             User      "22P04" InvalidArgument;
     DivisionByZero           "DIVISION_BY_ZERO"            User      "22012" InvalidArgument;
     NumericValueOutOfRange   "NUMERIC_VALUE_OUT_OF_RANGE"  User      "22003" InvalidArgument;
     InvalidLabel             "INVALID_LABEL"               User      "42601" InvalidArgument;

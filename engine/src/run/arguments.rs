@@ -1,7 +1,9 @@
 //! The values of constants: versions, points in time, and the arguments of calls.
 
+use datafusion::arrow::array::{Array, ArrayRef, AsArray};
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
+use sandbar_common::cast::cast_exactly;
 use sandbar_common::names::type_name;
 use sandbar_common::{Error, ErrorCode, Result, bail, error};
 use sandbar_sql_ext::{Constant, time};
@@ -10,7 +12,7 @@ use super::Request;
 
 impl Request {
     /// `None` if it depends on a parameter and the statement is only being described.
-    pub(super) fn evaluate(&self, constant: &Constant) -> Result<Option<ScalarValue>> {
+    pub(crate) fn evaluate(&self, constant: &Constant) -> Result<Option<ScalarValue>> {
         if self.parameters.is_none() && constant.has_parameters() {
             return Ok(None);
         }
@@ -20,7 +22,7 @@ impl Request {
     }
 
     /// A required `varchar` argument. `code` is for one that is missing or empty.
-    pub(super) fn text(
+    pub(crate) fn text(
         &self,
         name: &str,
         argument: Option<&Constant>,
@@ -47,19 +49,19 @@ impl Request {
     }
 
     /// Microseconds since the epoch.
-    pub(super) fn instant(&self, value: &ScalarValue) -> Result<i64> {
+    pub(crate) fn instant(&self, value: &ScalarValue) -> Result<i64> {
         time::instant(value, self.variables.time_zone())
     }
 }
 
 /// Whether the value is a whole number. Drivers also send those as `numeric`.
-pub(super) fn is_integer(value: &ScalarValue) -> bool {
+pub(crate) fn is_integer(value: &ScalarValue) -> bool {
     let data_type = value.data_type();
     data_type.is_integer() || matches!(data_type, DataType::Decimal128(_, 0))
 }
 
 /// A table's version. Spark also takes it in quotes.
-pub(super) fn version(value: &ScalarValue) -> Result<i64> {
+pub(crate) fn version(value: &ScalarValue) -> Result<i64> {
     if value.is_null() {
         bail!(InvalidArguments, "A version cannot be NULL");
     }
@@ -73,4 +75,14 @@ pub(super) fn version(value: &ScalarValue) -> Result<i64> {
     let text = value.to_string();
     let version = value.cast_to(&DataType::Int64).and_then(i64::try_from);
     version.map_err(|_| error!(InvalidArguments, "'{text}' is not a version"))
+}
+
+/// `None` unless all are strings.
+pub(crate) fn texts(values: &ArrayRef) -> Option<Vec<String>> {
+    if !values.is_empty() && !values.data_type().is_string() {
+        return None;
+    }
+    let values = cast_exactly(values, &DataType::Utf8).ok()?;
+    let values = values.as_string::<i32>().iter();
+    values.map(|text| text.map(str::to_owned)).collect()
 }

@@ -1,38 +1,17 @@
-//! Statements that act on a catalog: schemas and procedures.
+//! `USE`, and the procedures of a catalog.
+
+use std::sync::Arc;
 
 use datafusion::common::SchemaReference;
 use sandbar_catalog::Catalog;
-use sandbar_common::ErrorCode::{self, InvalidProcedureArgument};
-use sandbar_common::{Result, bail};
+use sandbar_common::ErrorCode::InvalidProcedureArgument;
+use sandbar_common::{Result, TableName, bail};
 use sandbar_sql_ext::{Constant, Invocation};
 
 use super::{Request, information_schema};
+use crate::write::Effect;
 
 impl Request {
-    pub(super) async fn create_schema(
-        &self,
-        name: &SchemaReference,
-        if_not_exists: bool,
-        location: Option<&str>,
-    ) -> Result<()> {
-        let (catalog, schema) = self.schema(name)?;
-        self.ensure_changeable("CREATE SCHEMA", schema)?;
-        let created = catalog.create_schema(schema, location).await;
-        ignore(
-            created,
-            if_not_exists.then_some(ErrorCode::SchemaAlreadyExists),
-        )
-    }
-
-    pub(super) async fn drop_schema(&self, name: &SchemaReference, if_exists: bool) -> Result<()> {
-        let (catalog, schema) = self.schema(name)?;
-        self.ensure_changeable("DROP SCHEMA", schema)?;
-        ignore(
-            catalog.drop_schema(schema).await,
-            if_exists.then_some(ErrorCode::SchemaNotFound),
-        )
-    }
-
     pub(super) async fn use_schema(&self, name: &SchemaReference) -> Result<()> {
         let (catalog, schema) = self.schema(name)?;
         if schema != information_schema::NAME && !catalog.schema_exists(schema).await? {
@@ -54,29 +33,38 @@ impl Request {
             (Some("system"), "register_table") => self.register_table(catalog, call).await,
             (Some("system"), "unregister_table") => self.unregister_table(catalog, call).await,
             (Some("system"), "flush_metadata_cache") => self.flush_cache(catalog, call).await,
+            (Some("system"), "vacuum") => self.call_vacuum(catalog, call).await,
+            (Some("system"), "drop_extended_stats") => {
+                self.drop_extended_stats(catalog, call).await
+            }
             _ => bail!(
                 ProcedureNotFound,
                 "Procedure not registered: {}. There are system.register_table, \
-                 system.unregister_table and system.flush_metadata_cache",
+                 system.unregister_table, system.flush_metadata_cache, system.vacuum and \
+                 system.drop_extended_stats",
                 call.name
             ),
         }
     }
 
-    async fn register_table(&self, catalog: &Catalog, call: &Invocation) -> Result<()> {
+    async fn register_table(&self, catalog: &Arc<Catalog>, call: &Invocation) -> Result<()> {
         let parameters = ["schema_name", "table_name", "table_location"];
         let [schema, table, location] = call.bind(parameters, InvalidProcedureArgument)?;
         let (schema, table) = self.named_table(schema, table)?;
         let location = self.text("table_location", location, InvalidProcedureArgument)?;
-        self.ensure_changeable("register_table", &schema)?;
-        catalog.register_table(&schema, &table, &location).await
+        let name = TableName::new(catalog.name(), &schema, &table);
+        let (change, catalog) = (self.change(&name, "register_table")?, Arc::clone(catalog));
+        let register = async move { catalog.register_table(&schema, &table, &location).await };
+        self.finish_with(change, Effect::Other, register).await
     }
 
-    async fn unregister_table(&self, catalog: &Catalog, call: &Invocation) -> Result<()> {
+    async fn unregister_table(&self, catalog: &Arc<Catalog>, call: &Invocation) -> Result<()> {
         let [schema, table] = call.bind(["schema_name", "table_name"], InvalidProcedureArgument)?;
         let (schema, table) = self.named_table(schema, table)?;
-        self.ensure_changeable("unregister_table", &schema)?;
-        catalog.unregister_table(&schema, &table).await
+        let name = TableName::new(catalog.name(), &schema, &table);
+        let (change, catalog) = (self.change(&name, "unregister_table")?, Arc::clone(catalog));
+        let unregister = async move { catalog.unregister_table(&schema, &table).await };
+        self.finish_with(change, Effect::Other, unregister).await
     }
 
     async fn flush_cache(&self, catalog: &Catalog, call: &Invocation) -> Result<()> {
@@ -89,7 +77,7 @@ impl Request {
         }
     }
 
-    fn named_table(
+    pub(crate) fn named_table(
         &self,
         schema: Option<&Constant>,
         table: Option<&Constant>,
@@ -97,30 +85,5 @@ impl Request {
         let schema = self.text("schema_name", schema, InvalidProcedureArgument)?;
         let table = self.text("table_name", table, InvalidProcedureArgument)?;
         Ok((schema.to_lowercase(), table.to_lowercase()))
-    }
-
-    fn ensure_changeable(&self, command: &str, schema: &str) -> Result<()> {
-        if self.transaction.is_some() {
-            bail!(
-                AutocommitWriteConflict,
-                "{command} cannot be rolled back, so it cannot run inside a transaction. End the \
-                 transaction with ROLLBACK, and run it with your client's autocommit on"
-            );
-        }
-        if schema == information_schema::NAME {
-            bail!(
-                PermissionDenied,
-                "{command} cannot change {schema}, which is built in"
-            );
-        }
-        Ok(())
-    }
-}
-
-/// `IF [NOT] EXISTS`. Trying and ignoring the error leaves no gap for a rival, as a check would.
-fn ignore(result: Result<()>, harmless: Option<ErrorCode>) -> Result<()> {
-    match result {
-        Err(error) if Some(error.code()) == harmless => Ok(()),
-        result => result,
     }
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, StringArray};
-use datafusion::arrow::compute::filter_record_batch;
+use datafusion::arrow::compute::{filter_record_batch, is_not_null};
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::DFSchema;
@@ -18,14 +18,13 @@ use datafusion::error::Result as DataFusionResult;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use futures::{StreamExt, TryStreamExt, stream};
-use sandbar_catalog::Catalog;
-use sandbar_catalog::delta::AsOf;
-use sandbar_common::names::field_type_name;
+use sandbar_catalog::{Catalog, ObjectKind};
 use sandbar_common::{ErrorCode, Result, TableName, bail};
 
+use super::listing::Listing;
 use super::relations::CONCURRENT_TABLES;
 
-pub(super) const NAME: &str = "information_schema";
+pub(crate) const NAME: &str = "information_schema";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Kind {
@@ -68,9 +67,9 @@ impl Kind {
     }
 }
 
-pub(super) fn table(catalog: Arc<Catalog>, name: &TableName) -> Result<Arc<dyn TableProvider>> {
+pub(super) fn table(listing: Listing, name: &TableName) -> Result<Arc<dyn TableProvider>> {
     match Kind::named(&name.table) {
-        Some(kind) => Ok(Arc::new(InformationTable { catalog, kind })),
+        Some(kind) => Ok(Arc::new(InformationTable { listing, kind })),
         None => bail!(TableNotFound, "Table '{name}' does not exist"),
     }
 }
@@ -84,41 +83,61 @@ pub(super) async fn schemas(catalog: &Catalog) -> Result<Vec<String>> {
     Ok(names)
 }
 
-/// A schema's tables, in order.
-pub(super) async fn tables(catalog: &Catalog, schema: &str) -> Result<Vec<String>> {
-    let mut names = match schema {
-        NAME => KINDS.map(|(name, _)| name.to_owned()).into(),
-        _ => catalog.tables(schema).await?,
-    };
-    names.sort();
-    Ok(names)
+/// The names of this schema's own tables.
+pub(super) fn own_tables() -> Vec<String> {
+    KINDS.map(|(name, _)| name.to_owned()).into()
+}
+
+pub(super) fn own_columns(table: &str) -> Option<SchemaRef> {
+    Kind::named(table).map(Kind::schema)
 }
 
 struct InformationTable {
-    catalog: Arc<Catalog>,
+    listing: Listing,
     kind: Kind,
 }
 
 impl InformationTable {
     async fn rows(&self, state: &dyn Session, filters: &[Expr]) -> Result<RecordBatch> {
-        if self.kind == Kind::Views {
-            return Ok(RecordBatch::new_empty(self.schema()));
-        }
-        let names = schemas(&self.catalog).await?;
+        let names = schemas(&self.listing.catalog).await?;
         let schemas = keep_wanted(self.batch(vec![text(names)])?, state, filters)?;
         if self.kind == Kind::Schemata {
             return Ok(schemas);
         }
         let tables = keep_wanted(self.list_tables(&schemas).await?, state, filters)?;
-        if self.kind == Kind::Columns {
-            return self.list_columns(&tables).await;
+        match self.kind {
+            Kind::Columns => self.list_columns(&tables).await,
+            Kind::Views => self.list_views(&tables).await,
+            _ => self.list_types(&tables).await,
         }
-        let types = text(vec!["BASE TABLE"; tables.num_rows()]);
+    }
+
+    async fn list_types(&self, tables: &RecordBatch) -> Result<RecordBatch> {
+        let lookups = self.names(tables).map(|name| self.listing.kind(name));
+        let types = each(lookups.collect()).await?.into_iter();
+        let types = text(types.map(|kind| match kind.flatten() {
+            Some(ObjectKind::View) => "VIEW",
+            _ => "BASE TABLE",
+        }));
         self.batch([&tables.columns()[1..], &[types]].concat())
     }
 
+    async fn list_views(&self, tables: &RecordBatch) -> Result<RecordBatch> {
+        let lookups = self.names(tables).map(|name| self.listing.view(name));
+        let views = each(lookups.collect()).await?.into_iter();
+        let sql: StringArray = views.map(|view| Some(view??.sql)).collect();
+        let is_view = is_not_null(&sql)?;
+        let all = self.batch([&tables.columns()[1..], &[Arc::new(sql) as ArrayRef]].concat())?;
+        Ok(filter_record_batch(&all, &is_view)?)
+    }
+
+    fn names<'a>(&'a self, tables: &'a RecordBatch) -> impl Iterator<Item = TableName> + 'a {
+        let pairs = names(tables, 1).zip(names(tables, 2));
+        pairs.map(|(schema, table)| TableName::new(self.listing.catalog.name(), schema, table))
+    }
+
     async fn list_tables(&self, schemas: &RecordBatch) -> Result<RecordBatch> {
-        let list = async |schema| match tables(&self.catalog, schema).await {
+        let list = async |schema| match self.listing.tables(schema).await {
             // It was dropped since it was listed.
             Err(error) if error.code() == ErrorCode::SchemaNotFound => Ok(Vec::new()),
             listed => listed,
@@ -135,62 +154,49 @@ impl InformationTable {
     }
 
     async fn list_columns(&self, tables: &RecordBatch) -> Result<RecordBatch> {
-        let owners = || names(tables, 1).zip(names(tables, 2));
-        let loads: Vec<_> = owners()
-            .map(|(schema, table)| self.columns(schema, table))
-            .collect();
-        let loaded: Vec<_> = stream::iter(loads)
-            .buffered(CONCURRENT_TABLES)
-            .collect()
-            .await;
+        let lookups = self.names(tables).map(|name| self.listing.columns(name));
+        let loaded = each(lookups.collect()).await?;
         let mut rows = Vec::new();
-        for ((schema, table), columns) in owners().zip(loaded) {
-            match columns {
-                Ok(columns) => {
-                    let fields = columns.fields().iter().cloned().zip(1..);
-                    rows.extend(fields.map(|(field, position)| (schema, table, field, position)));
-                }
-                // One broken table must not hide the others. An outage is not one table's fault.
-                Err(error) if error.code() == ErrorCode::MetastoreError => return Err(error),
-                Err(error) => {
-                    tracing::warn!(schema, table, "Not listing a table's columns: {error}")
-                }
-            }
+        for ((schema, table), columns) in names(tables, 1).zip(names(tables, 2)).zip(&loaded) {
+            let columns = columns.iter().flatten().zip(1..);
+            rows.extend(columns.map(|(column, position)| (schema, table, column, position)));
         }
-        let fields = || rows.iter().map(|(_, _, field, _)| field);
+        let columns = || rows.iter().map(|(_, _, column, _)| column);
         self.batch(vec![
             text(rows.iter().map(|(schema, ..)| schema)),
             text(rows.iter().map(|(_, table, ..)| table)),
-            text(fields().map(|field| field.name())),
+            text(columns().map(|column| &column.name)),
             Arc::new(Int64Array::from_iter_values(
                 rows.iter().map(|(.., position)| *position),
             )),
             Arc::new(StringArray::new_null(rows.len())),
-            text(fields().map(|field| if field.is_nullable() { "YES" } else { "NO" })),
-            text(fields().map(|field| field_type_name(field))),
+            text(columns().map(|column| if column.is_nullable { "YES" } else { "NO" })),
+            text(columns().map(|column| &column.type_name)),
         ])
-    }
-
-    async fn columns(&self, schema: &str, table: &str) -> Result<SchemaRef> {
-        match Kind::named(table).filter(|_| schema == NAME) {
-            Some(kind) => Ok(kind.schema()),
-            None => Ok(self
-                .catalog
-                .table(schema, table)
-                .await?
-                .snapshot(AsOf::Latest)
-                .await?
-                .schema()),
-        }
     }
 
     /// The leading columns of this table: the catalog's name, and then `columns`.
     fn batch(&self, mut columns: Vec<ArrayRef>) -> Result<RecordBatch> {
         let rows = columns.first().map_or(0, |column| column.len());
-        columns.insert(0, text(vec![self.catalog.name(); rows]));
+        columns.insert(0, text(vec![self.listing.catalog.name(); rows]));
         let schema = Schema::new(&self.schema().fields()[..columns.len()]);
         Ok(RecordBatch::try_new(Arc::new(schema), columns)?)
     }
+}
+
+/// Runs a lookup for each table. One broken table must not hide the others, so it gives `None`.
+async fn each<T>(lookups: Vec<impl Future<Output = Result<T>>>) -> Result<Vec<Option<T>>> {
+    let outcomes = stream::iter(lookups).buffered(CONCURRENT_TABLES);
+    let outcomes = outcomes.map(|outcome| match outcome {
+        // An outage is not one table's fault.
+        Err(error) if error.code() == ErrorCode::MetastoreError => Err(error),
+        Err(error) => {
+            tracing::warn!("Leaving a table out of {NAME}: {error}");
+            Ok(None)
+        }
+        found => found.map(Some),
+    });
+    outcomes.try_collect().await
 }
 
 /// Applies the filters that need no column beyond those of the batch.
@@ -261,6 +267,6 @@ impl TableProvider for InformationTable {
 
 impl fmt::Debug for InformationTable {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}.{NAME}.{:?}", self.catalog.name(), self.kind)
+        write!(f, "{}.{NAME}.{:?}", self.listing.catalog.name(), self.kind)
     }
 }

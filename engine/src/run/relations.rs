@@ -1,19 +1,21 @@
 //! Finds what each relation of a query is: a table at some version, one of its metadata tables,
-//! a part of `information_schema` or a function's result.
+//! a view, a part of `information_schema` or a function's result.
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::datatypes::{DataType, FieldRef};
 use datafusion::catalog::TableProvider;
 use datafusion::common::TableReference;
 use futures::{StreamExt, TryStreamExt, stream};
+use sandbar_catalog::View;
 use sandbar_catalog::delta::{AsOf, HIDDEN_COLUMNS, MetadataTable, Snapshot};
 use sandbar_common::names::near_miss;
-use sandbar_common::{ErrorCode, Result, bail};
+use sandbar_common::{ErrorCode, Result, TableName, bail};
 use sandbar_sql_ext::time::{UTC, timestamp_type};
 use sandbar_sql_ext::{Query, Relation, Source, TimeTravel};
 
-use super::{Request, arguments, information_schema, table_functions};
+use super::{Request, Scope, arguments, information_schema, table_functions};
+use crate::files::{Kind, Load};
 
 /// How many of a statement's tables are opened at once.
 pub(super) const CONCURRENT_TABLES: usize = 16;
@@ -21,15 +23,36 @@ pub(super) const CONCURRENT_TABLES: usize = 16;
 pub(super) enum Table {
     Delta(Arc<Snapshot>),
     Computed(Arc<dyn TableProvider>),
+    View(TableName, Box<View>),
 }
 
 impl Request {
     /// One for each relation, in order.
-    pub(super) async fn sources(&self, query: &Query) -> Result<Vec<Source>> {
+    pub(crate) async fn sources(&self, query: &Query) -> Result<Vec<Source>> {
+        self.sources_in(query, &Scope::default(), None).await
+    }
+
+    /// For a query that fills these columns of a table. Files that it copies are read as their types.
+    pub(crate) async fn sources_to_load(
+        &self,
+        query: &Query,
+        target: &[FieldRef],
+    ) -> Result<Vec<Source>> {
+        let load = query.copied_columns().map(|copied| Load { copied, target });
+        self.sources_in(query, &Scope::default(), load.as_ref())
+            .await
+    }
+
+    pub(super) async fn sources_in(
+        &self,
+        query: &Query,
+        scope: &Scope,
+        load: Option<&Load<'_>>,
+    ) -> Result<Vec<Source>> {
         let sources = query
             .relations()
             .iter()
-            .map(|relation| self.source(relation, query));
+            .map(|relation| self.source(relation, query, scope, load));
         let sources: Vec<_> = sources.collect();
         stream::iter(sources)
             .buffered(CONCURRENT_TABLES)
@@ -37,16 +60,22 @@ impl Request {
             .await
     }
 
-    async fn source(&self, relation: &Relation, query: &Query) -> Result<Source> {
+    async fn source(
+        &self,
+        relation: &Relation,
+        query: &Query,
+        scope: &Scope,
+        load: Option<&Load<'_>>,
+    ) -> Result<Source> {
         let table = match relation {
             Relation::Table {
                 name,
                 as_of,
                 position: (line, column),
-            } => match self.table(name, as_of.as_ref()).await {
+            } => match self.table(&scope.complete(name)?, as_of.as_ref()).await {
                 Err(error) if error.code() == ErrorCode::TableNotFound => {
                     let hint = self
-                        .similar_table(name)
+                        .similar_table(&scope.complete(name)?)
                         .await
                         .map(|name| format!(". Did you mean '{name}'?"));
                     bail!(
@@ -58,7 +87,17 @@ impl Request {
                 }
                 found => found?,
             },
-            Relation::Function(call) => Table::Computed(self.table_function(call).await?),
+            Relation::Function(call) => {
+                match (call.name.schema(), Kind::of_function(call.name.table())) {
+                    (None | Some("system"), Some(kind)) => {
+                        let catalog = self.catalog(scope.catalog(&call.name)?)?;
+                        let with_path = query.may_name_hidden_columns();
+                        return Box::pin(self.read_files(kind, call, catalog, with_path, load))
+                            .await;
+                    }
+                    _ => Table::Computed(self.table_function(call, scope).await?),
+                }
+            }
         };
         Ok(match table {
             Table::Delta(snapshot) if query.may_name_hidden_columns() => Source {
@@ -67,15 +106,14 @@ impl Request {
             },
             Table::Delta(snapshot) => snapshot.provider(false).into(),
             Table::Computed(table) => table.into(),
+            Table::View(name, view) => self.expand_view(&name, &view, scope).await?.into(),
         })
     }
 
     async fn similar_table(&self, name: &TableReference) -> Option<String> {
         let name = self.qualify(name).ok()?;
-        let tables =
-            information_schema::tables(self.catalogs().get(&name.catalog).ok()?, &name.schema)
-                .await
-                .ok()?;
+        let listing = self.listing(self.catalogs().get(&name.catalog).ok()?).await;
+        let tables = listing.tables(&name.schema).await.ok()?;
         near_miss(&name.table, tables.iter().map(String::as_str)).map(Into::into)
     }
 
@@ -89,8 +127,8 @@ impl Request {
             if time_travel.is_some() {
                 bail!(NotSupported, "Table '{name}' has no versions");
             }
-            let catalog = Arc::clone(self.catalogs().get(&name.catalog)?);
-            return information_schema::table(catalog, &name).map(Table::Computed);
+            let listing = self.listing(self.catalogs().get(&name.catalog)?).await;
+            return information_schema::table(listing, &name).map(Table::Computed);
         }
         let as_of = self.as_of(time_travel)?;
         if let Some((table, suffix)) = name.table.rsplit_once('$')
@@ -104,11 +142,22 @@ impl Request {
                 .await
                 .map(Table::Computed);
         }
-        self.snapshot(&name, as_of).await.map(Table::Delta)
+        // Trying for a table first spares every table a second look at the metastore.
+        let error = match self.snapshot(&name, as_of).await {
+            Err(error) if error.code() == ErrorCode::NotSupported => error,
+            found => return found.map(Table::Delta),
+        };
+        match self.catalogs().get(&name.catalog)?.view(&name).await? {
+            Some(_) if time_travel.is_some() => {
+                bail!(NotSupported, "'{name}' is a view, which has no versions")
+            }
+            Some(view) => Ok(Table::View(name, Box::new(view))),
+            None => Err(error),
+        }
     }
 
     /// A statement whose version is a parameter is described by the latest version.
-    fn as_of(&self, time_travel: Option<&TimeTravel>) -> Result<AsOf> {
+    pub(crate) fn as_of(&self, time_travel: Option<&TimeTravel>) -> Result<AsOf> {
         let as_of = match time_travel {
             None => None,
             Some(TimeTravel::Version(version)) => self
@@ -123,7 +172,7 @@ impl Request {
 }
 
 /// Fills in the types of parameters that stand for a version, a time or a function's argument.
-pub(super) fn infer_parameter_types(query: &Query, types: &mut [Option<DataType>]) {
+pub(crate) fn infer_parameter_types(query: &Query, types: &mut [Option<DataType>]) {
     let typed = query
         .relations()
         .iter()

@@ -9,10 +9,10 @@ use datafusion::common::TableReference;
 use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::{LogicalPlanBuilder, col, lit};
 use sandbar_catalog::delta::{AsOf, MetadataTable, Snapshot};
-use sandbar_common::names::field_type_name;
 use sandbar_common::{Result, TableName, bail};
 use sandbar_sql_ext::{FunctionSummary, LikePattern, Show, list_functions};
 
+use super::listing::Described;
 use super::query::Analyzed;
 use super::relations::Table;
 use super::{Request, information_schema, show_create};
@@ -38,10 +38,8 @@ impl Request {
                     Some(name) => self.schema(name)?,
                     None => (self.catalog(None)?, self.variables.schema()),
                 };
-                listing(
-                    [("Table", information_schema::tables(catalog, schema).await?)],
-                    like,
-                )?
+                let names = self.listing(catalog).await.tables(schema).await?;
+                listing([("Table", names)], like)?
             }
             Show::Columns { table, like } => self.columns(table, like).await?,
             Show::CreateSchema(name) => {
@@ -55,10 +53,16 @@ impl Request {
             }
             Show::CreateTable(name) => {
                 let (name, snapshot) = self.delta_table(name).await?;
-                listing(
-                    [("Create Table", vec![show_create::table(&name, &snapshot)])],
-                    &None,
-                )?
+                let respell = |spark: &str| self.show_stored(spark, &snapshot.schema()).ok();
+                let text = show_create::table(&name, &snapshot, respell);
+                listing([("Create Table", vec![text])], &None)?
+            }
+            Show::CreateView(name) => {
+                let Table::View(name, view) = self.table(name, None).await? else {
+                    bail!(NotSupported, "'{name}' is a table. Use SHOW CREATE TABLE");
+                };
+                let text = show_create::view(&name, &view);
+                listing([("Create View", vec![text])], &None)?
             }
             Show::Stats(table) => self.metadata(table, MetadataTable::Stats).await?,
             Show::Detail(table) => self.detail(table).await?,
@@ -77,7 +81,7 @@ impl Request {
             Show::Output(name) => self.describe_output(name).await?,
             Show::Variable(name) => {
                 let (name, value) = self.variables.get(name)?;
-                listing([(name, vec![value.to_owned()])], &None)?
+                listing([(name, vec![value])], &None)?
             }
         };
         let plan = self.pipeline.analyze(plan.build()?)?;
@@ -95,23 +99,19 @@ impl Request {
         table: &TableReference,
         like: &Option<LikePattern>,
     ) -> Result<LogicalPlanBuilder> {
-        let schema = match self.table(table, None).await? {
-            Table::Delta(snapshot) => snapshot.schema(),
-            Table::Computed(table) => table.schema(),
+        let described = match self.table(table, None).await? {
+            Table::Delta(snapshot) => Described::fields(&snapshot.schema()),
+            Table::Computed(table) => Described::fields(&table.schema()),
+            Table::View(_, view) => Described::view(&view),
         };
-        let fields = || schema.fields().iter();
-        let comments = fields().map(|field| show_create::comment(field).unwrap_or_default().into());
+        let each = |part: fn(&Described) -> &str| {
+            Vec::from_iter(described.iter().map(|column| part(column).to_owned()))
+        };
         let columns = [
-            (
-                "Column",
-                fields().map(|field| field.name().clone()).collect(),
-            ),
-            (
-                "Type",
-                fields().map(|field| field_type_name(field)).collect(),
-            ),
-            ("Extra", fields().map(|_| String::new()).collect()),
-            ("Comment", comments.collect()),
+            ("Column", each(|column| &column.name)),
+            ("Type", each(|column| &column.type_name)),
+            ("Extra", each(|_| "")),
+            ("Comment", each(|column| &column.comment)),
         ];
         listing(columns, like)
     }

@@ -1,9 +1,13 @@
 //! The text of `SHOW CREATE`, laid out as Trino does.
 
-use datafusion::arrow::datatypes::Field;
-use sandbar_catalog::delta::Snapshot;
+use datafusion::arrow::datatypes::{Field, FieldRef};
+use percent_encoding::percent_decode_str;
+use sandbar_catalog::View;
+use sandbar_catalog::delta::{Snapshot, StoredExpression, StoredKind};
 use sandbar_common::TableName;
 use sandbar_common::names::{field_type_name, quote_identifier, quote_string};
+
+use crate::ddl::properties;
 
 pub(super) fn schema(catalog: &str, schema: &str, location: Option<&str>) -> String {
     let name = format!("{}.{}", quote_identifier(catalog), quote_identifier(schema));
@@ -16,77 +20,81 @@ pub(super) fn schema(catalog: &str, schema: &str, location: Option<&str>) -> Str
     }
 }
 
-pub(super) fn table(name: &TableName, snapshot: &Snapshot) -> String {
-    let columns = block(snapshot.schema().fields().iter().map(|field| column(field)));
-    let comment = snapshot
-        .comment()
-        .map(|text| format!("\nCOMMENT {}", quote_string(text)));
-    let comment = comment.unwrap_or_default();
-    format!(
-        "CREATE TABLE {name} {columns}{comment}\nWITH {}",
-        block(properties(snapshot))
-    )
+/// `respell` gives our SQL for a stored expression, if there is one that means the same.
+pub(super) fn table(
+    name: &TableName,
+    snapshot: &Snapshot,
+    respell: impl Fn(&str) -> Option<String>,
+) -> String {
+    let stored = snapshot.stored_expressions();
+    let clause = |expression: &StoredExpression| {
+        let text = respell(&expression.text);
+        let sql = text.as_deref().unwrap_or(&expression.text);
+        let clause = match expression.kind {
+            StoredKind::Default => format!("DEFAULT {sql}"),
+            StoredKind::Generated => format!("GENERATED ALWAYS AS ({sql})"),
+            _ => format!("CHECK ({sql})"),
+        };
+        match text {
+            Some(_) => clause,
+            None => format!(
+                "/* In Spark's SQL: {} */",
+                clause.replace("*/", "* /").replace("/*", "/ *")
+            ),
+        }
+    };
+    let column = |field: &FieldRef| {
+        let is_own = |it: &&StoredExpression| {
+            matches!(it.kind, StoredKind::Default | StoredKind::Generated)
+                && it.name == *field.name()
+        };
+        let mut parts = vec![quote_identifier(field.name()), field_type_name(field)];
+        parts.extend(stored.iter().filter(is_own).map(clause));
+        parts.extend((!field.is_nullable()).then(|| "NOT NULL".to_owned()));
+        parts.extend(comment(field).map(|text| format!("COMMENT {}", quote_string(text))));
+        parts.join(" ")
+    };
+    let mut elements = Vec::from_iter(snapshot.schema().fields().iter().map(column));
+    for constraint in &stored {
+        let name = match constraint.kind {
+            StoredKind::Constraint => format!("CONSTRAINT {} ", quote_identifier(&constraint.name)),
+            StoredKind::Invariant => String::new(),
+            _ => continue,
+        };
+        match (clause(constraint), elements.last_mut()) {
+            (note, Some(last)) if note.starts_with("/*") => *last += &format!("\n   {note}"),
+            (check, _) => elements.push(name + &check),
+        }
+    }
+    let comment = snapshot.comment().map(quote_string);
+    let comment = comment.map_or_else(String::new, |text| format!("\nCOMMENT {text}"));
+    let properties = properties::written(snapshot, &location(snapshot));
+    let (elements, properties) = (block(elements), block(properties));
+    format!("CREATE TABLE {name} {elements}{comment}\nWITH {properties}")
+}
+
+/// As SQL takes it: only a `file:` URL is encoded.
+fn location(snapshot: &Snapshot) -> String {
+    let url = snapshot.location().as_str().trim_end_matches('/');
+    match snapshot.location().scheme() {
+        "file" => url.to_owned(),
+        _ => percent_decode_str(url).decode_utf8_lossy().into_owned(),
+    }
+}
+
+pub(super) fn view(name: &TableName, view: &View) -> String {
+    let comment = view.comment.as_deref().map(quote_string);
+    let comment = comment.map_or_else(String::new, |text| format!(" COMMENT {text}"));
+    let security = match view.run_as_invoker {
+        true => "INVOKER",
+        false => "DEFINER",
+    };
+    let sql = view.sql.trim_end();
+    format!("CREATE VIEW {name}{comment} SECURITY {security} AS\n{sql}")
 }
 
 pub(super) fn comment(field: &Field) -> Option<&str> {
     field.metadata().get("comment").map(String::as_str)
-}
-
-fn column(field: &Field) -> String {
-    let mut text = format!(
-        "{} {}",
-        quote_identifier(field.name()),
-        field_type_name(field)
-    );
-    if !field.is_nullable() {
-        text += " NOT NULL";
-    }
-    if let Some(comment) = comment(field) {
-        text += &format!(" COMMENT {}", quote_string(comment));
-    }
-    text
-}
-
-/// The table properties that Trino has names for, in its order.
-fn properties(snapshot: &Snapshot) -> impl Iterator<Item = String> {
-    let setting = |key| snapshot.configuration().get(key);
-    let flag = |key| setting(key).map(|value| value.eq_ignore_ascii_case("true").to_string());
-    let interval = setting("delta.checkpointInterval").and_then(|text| text.parse::<u64>().ok());
-    let mapping = setting("delta.columnMapping.mode").map(|mode| mode.to_uppercase());
-    let location = snapshot.location().as_str().trim_end_matches('/');
-    let partitions: Vec<_> = snapshot
-        .partition_columns()
-        .iter()
-        .map(|c| quote_string(c))
-        .collect();
-    let properties = [
-        (
-            "change_data_feed_enabled",
-            flag("delta.enableChangeDataFeed"),
-        ),
-        (
-            "checkpoint_interval",
-            interval.map(|commits| commits.to_string()),
-        ),
-        (
-            "column_mapping_mode",
-            mapping
-                .filter(|mode| mode != "NONE")
-                .map(|m| quote_string(&m)),
-        ),
-        (
-            "deletion_vectors_enabled",
-            flag("delta.enableDeletionVectors"),
-        ),
-        ("location", Some(quote_string(location))),
-        (
-            "partitioned_by",
-            (!partitions.is_empty()).then(|| format!("ARRAY[{}]", partitions.join(","))),
-        ),
-    ];
-    properties
-        .into_iter()
-        .filter_map(|(name, value)| Some(format!("{name} = {}", value?)))
 }
 
 fn block(items: impl IntoIterator<Item = String>) -> String {

@@ -5,28 +5,34 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::catalog::{TableFunctionArgs, TableProvider};
 use datafusion::common::ScalarValue;
-use datafusion::logical_expr::lit;
+use datafusion::datasource::{ViewTable, provider_as_source};
+use datafusion::logical_expr::{Expr, LogicalPlanBuilder, col, lit};
 use sandbar_catalog::delta::{AsOf, ChangeRange, ChangeStart};
 use sandbar_common::ErrorCode::InvalidFunctionArgument;
 use sandbar_common::{Result, TableName, bail};
 use sandbar_sql_ext::{Constant, Invocation, parse_table_name};
 
-use super::Request;
 use super::arguments::{is_integer, version};
+use super::{Request, Scope};
 
 /// The type of a parameter that is passed to any of them, unless the client declares another.
 pub(super) const PARAMETER_TYPE: DataType = DataType::Int64;
 
 impl Request {
-    pub(super) async fn table_function(&self, call: &Invocation) -> Result<Arc<dyn TableProvider>> {
+    pub(super) async fn table_function(
+        &self,
+        call: &Invocation,
+        scope: &Scope,
+    ) -> Result<Arc<dyn TableProvider>> {
         let (table, range) = match (call.name.schema(), call.name.table()) {
-            (Some("system"), "table_changes") => self.trino_changes(call)?,
-            (None, "table_changes") => self.spark_changes(call)?,
+            (Some("system"), "table_changes") => self.trino_changes(call, scope)?,
+            (None, "table_changes") => self.spark_changes(call, scope)?,
+            (None | Some("builtin"), "sequence") => return self.sequence(call),
             (None, "generate_series" | "range") => return self.series(call),
             _ => bail!(
                 FunctionNotFound,
                 "Table function '{}' not registered. There are system.table_changes, \
-                 table_changes, generate_series and range",
+                 table_changes, read_csv, read_json, read_parquet, sequence, generate_series and range",
                 call.name
             ),
         };
@@ -37,7 +43,7 @@ impl Request {
     }
 
     /// The start is exclusive, and NULL is the same as no bound.
-    fn trino_changes(&self, call: &Invocation) -> Result<(TableName, ChangeRange)> {
+    fn trino_changes(&self, call: &Invocation, scope: &Scope) -> Result<(TableName, ChangeRange)> {
         let parameters = [
             "schema_name",
             "table_name",
@@ -46,7 +52,7 @@ impl Request {
         ];
         let [schema, table, since, until] = call.bind(parameters, InvalidFunctionArgument)?;
         let table = TableName::new(
-            self.catalog(call.name.catalog())?.name(),
+            self.catalog(scope.catalog(&call.name)?)?.name(),
             &self.text("schema_name", schema, InvalidFunctionArgument)?,
             &self.text("table_name", table, InvalidFunctionArgument)?,
         );
@@ -66,7 +72,7 @@ impl Request {
     }
 
     /// Both ends are inclusive, and each is a version or a point in time.
-    fn spark_changes(&self, call: &Invocation) -> Result<(TableName, ChangeRange)> {
+    fn spark_changes(&self, call: &Invocation, scope: &Scope) -> Result<(TableName, ChangeRange)> {
         let [table, start, end] = call.bind(["table", "start", "end"], InvalidFunctionArgument)?;
         let text = self.text("table", table, InvalidFunctionArgument)?;
         let table = parse_table_name(&text).map_err(|e| e.context("In the name of the table"))?;
@@ -83,7 +89,10 @@ impl Request {
             Some(value) => AsOf::Timestamp(self.instant(&value)?),
             None => AsOf::Latest,
         };
-        Ok((self.qualify(&table)?, ChangeRange { start, end }))
+        Ok((
+            self.qualify(&scope.complete(&table)?)?,
+            ChangeRange { start, end },
+        ))
     }
 
     fn optional(&self, argument: Option<&Constant>) -> Result<Option<ScalarValue>> {
@@ -91,7 +100,7 @@ impl Request {
     }
 
     fn series(&self, call: &Invocation) -> Result<Arc<dyn TableProvider>> {
-        let (state, name) = (&self.pipeline.state, call.name.table());
+        let name = call.name.table();
         let mut arguments = Vec::new();
         for argument in &call.arguments {
             if argument.name.is_some() {
@@ -109,9 +118,47 @@ impl Request {
             }
             arguments.push(lit(value.cast_to(&DataType::Int64)?));
         }
+        self.numbers(name, &arguments)
+    }
+
+    /// Trino's series, from 0 in steps of 1 unless it says otherwise.
+    fn sequence(&self, call: &Invocation) -> Result<Arc<dyn TableProvider>> {
+        let [start, stop, step] = call.bind(["start", "stop", "step"], InvalidFunctionArgument)?;
+        if stop.is_none() {
+            bail!(InvalidFunctionArgument, "Argument 'stop' is missing");
+        }
+        let number = |argument, default: i64| -> Result<i64> {
+            match self.optional(argument)? {
+                None => Ok(default),
+                Some(value) if is_integer(&value) && !value.is_null() => {
+                    Ok(value.cast_to(&DataType::Int64)?.try_into()?)
+                }
+                Some(_) => bail!(
+                    InvalidFunctionArgument,
+                    "The arguments of sequence must be integers"
+                ),
+            }
+        };
+        let (start, step) = (number(start, 0)?, number(step, 1)?);
+        // To describe a series, any end will do.
+        let stop = number(stop, start)?;
+        if step == 0 || (start != stop && (start < stop) != (step > 0)) {
+            bail!(
+                InvalidFunctionArgument,
+                "A step of {step} does not lead from {start} to {stop}"
+            );
+        }
+        let series = self.numbers("generate_series", &[start, stop, step].map(lit))?;
+        let named = LogicalPlanBuilder::scan("series", provider_as_source(series), None)?
+            .project([col("value").alias("sequential_number")])?;
+        Ok(Arc::new(ViewTable::new(named.build()?, None)))
+    }
+
+    fn numbers(&self, name: &str, arguments: &[Expr]) -> Result<Arc<dyn TableProvider>> {
+        let state = &self.pipeline.state;
         let Some(function) = state.table_functions().get(name) else {
             bail!(FunctionNotFound, "Table function '{name}' not registered");
         };
-        Ok(function.create_table_provider_with_args(TableFunctionArgs::new(&arguments, state))?)
+        Ok(function.create_table_provider_with_args(TableFunctionArgs::new(arguments, state))?)
     }
 }

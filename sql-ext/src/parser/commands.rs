@@ -1,4 +1,4 @@
-//! The grammar of statements about catalogs, schemas and tables.
+//! Which statement it is, and the grammar of those that show or call something.
 
 use std::sync::Arc;
 
@@ -10,9 +10,8 @@ use super::cursor::Cursor;
 use crate::{LikePattern, Show, Statement, rewrite};
 
 /// First words of statements that Trino, Spark or Postgres have and we do not.
-const UNSUPPORTED_VERBS: &str = "alter analyze cache close comment copy create declare delete deny \
-    discard do drop fetch grant insert listen load lock merge notify optimize \
-    refresh release reorg restore revoke savepoint truncate unload update vacuum";
+const UNSUPPORTED_VERBS: &str = "alter cache close comment copy create declare deny \
+    discard do drop fetch grant listen load lock notify refresh release reorg revoke savepoint unload";
 
 /// Words that go on to say which kind of statement it is, as in `CREATE OR REPLACE VIEW`.
 const KINDS: &str = "or replace external unbounded temp temporary local materialized unique table \
@@ -41,10 +40,12 @@ impl Cursor<'_> {
             self.show().map(Statement::Show)
         } else if self.eat("describe") || self.eat("desc") {
             self.describe().map(Statement::Show)
-        } else if self.eat("create schema") {
-            self.create_schema()
-        } else if self.eat("drop schema") {
-            self.drop_schema()
+        } else if let Some(write) = self.write()? {
+            Ok(Statement::Write(write))
+        } else if let Some(maintenance) = self.maintenance()? {
+            Ok(maintenance)
+        } else if let Some(ddl) = self.ddl()? {
+            Ok(Statement::Ddl(Arc::new(ddl)))
         } else if self.eat("call") {
             self.call()
         } else if self.eat("prepare") {
@@ -76,12 +77,19 @@ impl Cursor<'_> {
         if self.eat("verbose") || (self.peek(0) == &Token::LParen && !self.starts_query(1)) {
             bail!(NotSupported, "EXPLAIN takes no option other than ANALYZE");
         }
-        if !matches!(self.peek_word(0), Some("explain" | "prepare"))
-            && let Statement::Query(query) = self.statement()?
-        {
-            return Ok(Statement::Explain { query, analyze });
+        let is_nested = matches!(self.peek_word(0), Some("explain" | "prepare"));
+        match (!is_nested).then(|| self.statement()).transpose()? {
+            Some(Statement::Query(query)) => Ok(Statement::Explain { query, analyze }),
+            Some(Statement::Write(_)) if analyze => bail!(
+                NotSupported,
+                "EXPLAIN ANALYZE would change the table, and is supported only for queries"
+            ),
+            Some(Statement::Write(write)) => Ok(Statement::ExplainWrite(write)),
+            _ => bail!(
+                NotSupported,
+                "EXPLAIN is supported only for queries and for statements that change rows"
+            ),
         }
-        bail!(NotSupported, "EXPLAIN is supported only for queries")
     }
 
     fn show(&mut self) -> Result<Show> {
@@ -108,6 +116,8 @@ impl Cursor<'_> {
             }
         } else if self.eat("create table") {
             Show::CreateTable(self.table_name()?)
+        } else if self.eat("create view") {
+            Show::CreateView(self.table_name()?)
         } else if self.eat("create schema") {
             Show::CreateSchema(self.schema_name()?)
         } else if self.eat("functions") {
@@ -181,66 +191,6 @@ impl Cursor<'_> {
             table: self.table_name()?,
             like: None,
         })
-    }
-
-    fn create_schema(&mut self) -> Result<Statement> {
-        let if_not_exists = self.eat("if not exists");
-        let name = self.schema_name()?;
-        if self.eat("authorization") {
-            bail!(
-                NotSupported,
-                "CREATE SCHEMA ... AUTHORIZATION is not supported"
-            );
-        }
-        let location = self
-            .eat("with")
-            .then(|| self.schema_location())
-            .transpose()?;
-        Ok(Statement::CreateSchema {
-            name,
-            if_not_exists,
-            location,
-        })
-    }
-
-    /// `(location = '..')`
-    fn schema_location(&mut self) -> Result<String> {
-        self.expect_token(&Token::LParen)?;
-        let mut location = None;
-        loop {
-            let property = self.identifier()?.value;
-            if property != "location" {
-                bail!(
-                    InvalidSchemaProperty,
-                    "Schema property '{property}' does not exist. The only one is 'location'"
-                );
-            }
-            if location.is_some() {
-                bail!(
-                    InvalidSchemaProperty,
-                    "Schema property 'location' is given twice"
-                );
-            }
-            self.expect_token(&Token::Eq)?;
-            let value = self.string()?;
-            if !self.parser.consume_token(&Token::Comma) {
-                return self.expect_token(&Token::RParen).map(|()| value);
-            }
-            location = Some(value);
-        }
-    }
-
-    fn drop_schema(&mut self) -> Result<Statement> {
-        let if_exists = self.eat("if exists");
-        let name = self.schema_name()?;
-        if self.eat("cascade") {
-            bail!(
-                NotSupported,
-                "DROP SCHEMA ... CASCADE is not supported. Unregister the schema's tables first"
-            );
-        }
-        self.eat("restrict");
-        Ok(Statement::DropSchema { name, if_exists })
     }
 
     fn call(&mut self) -> Result<Statement> {

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use datafusion::common::{SchemaReference, TableReference};
-use datafusion::sql::sqlparser::ast::Ident;
+use datafusion::sql::sqlparser::ast::{self, Ident};
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan};
 use sandbar_common::{Error, Result, bail, error};
 
-use super::{Spellings, limits, query_forms, syntax_error, tokens};
+use super::{Source, Spellings, ddl, limits, query_forms, syntax_error, tokens};
 use crate::dialect::SandbarDialect;
 use crate::{Query, rewrite};
 
@@ -18,25 +18,48 @@ pub(crate) struct Cursor<'a> {
     pub spellings: Spellings,
     pub parameter_count: usize,
     has_dollar_name: bool,
+    /// What a whole statement's tokens came from, and where in it they end.
+    pub(super) source: Option<&'a Source<'a>>,
+    end: Location,
 }
 
 impl<'a> Cursor<'a> {
     pub fn new(dialect: &'a SandbarDialect, mut tokens: Vec<TokenWithSpan>) -> Result<Self> {
+        let end = tokens
+            .last()
+            .map_or(Location::empty(), |last| last.span.end);
         let spellings = tokens::fold_case(&mut tokens);
         let mut tokens = super::row_patterns::respell(tokens)?;
         let parameter_count = tokens::number_parameters(&mut tokens)?;
         let has_dollar_name = tokens
             .iter()
             .any(|token| matches!(&token.token, Token::Word(word) if word.value.starts_with('$')));
+        let mut tokens = tokens::respell_time_travel(tokens);
+        let query = ddl::query_part(&tokens);
+        if query.len() == tokens.len() {
+            tokens = query_forms::respell(tokens);
+        } else {
+            let respelt = query_forms::respell(tokens[query.clone()].to_vec());
+            tokens.splice(query, respelt);
+        }
         let parser = Parser::new(dialect)
             .with_recursion_limit(limits::MAX_RECURSION)
-            .with_tokens_with_locations(query_forms::respell(tokens::respell_time_travel(tokens)));
+            .with_tokens_with_locations(tokens);
         Ok(Self {
             parser,
             spellings,
             parameter_count,
             has_dollar_name,
+            source: None,
+            end,
         })
+    }
+
+    /// The rest of the statement, as it was written.
+    pub(super) fn remaining_text(&self) -> &'a str {
+        let start = self.parser.get_current_token().span.end;
+        self.source
+            .map_or("", |it| it.between(start, self.end).trim())
     }
 
     /// Hands a piece of the grammar to sqlparser.
@@ -208,11 +231,18 @@ impl<'a> Cursor<'a> {
     }
 
     pub fn query(&mut self) -> Result<Arc<Query>> {
-        let mut tree = self
-            .parser
-            .parse_query()
-            .map_err(|error| self.innermost(error))?;
+        let tree = self.query_tree()?;
         self.expect_end()?;
+        self.lifted(tree)
+    }
+
+    pub fn query_tree(&mut self) -> Result<Box<ast::Query>> {
+        let tree = self.parser.parse_query();
+        tree.map_err(|error| self.innermost(error))
+    }
+
+    /// Checks the tree, and lifts its relations out of it.
+    pub fn lifted(&self, mut tree: Box<ast::Query>) -> Result<Arc<Query>> {
         let (relations, column_names) = rewrite::query(&mut tree, &self.spellings)?;
         Ok(Arc::new(Query {
             tree,

@@ -16,6 +16,8 @@ pub(super) const MAX_PARAMETERS: usize = 65_535;
 /// The height of the tree, to which each link in a chain of operators, `UNION`s or `WITH` queries
 /// adds one.
 pub(crate) const MAX_DEPTH: usize = 2_000;
+/// Subqueries in expressions, inside one another. Each level walks over those inside it again.
+pub(crate) const MAX_SUBQUERY_LEVELS: usize = 32;
 pub(crate) const MAX_JOINED_TABLES: usize = 256;
 /// Trino's default.
 pub(crate) const MAX_GROUPING_SETS: usize = 2_048;
@@ -47,7 +49,7 @@ pub(crate) fn too_deep() -> Error {
 /// for it: a tree is built, and dropped recursively, before its height is known.
 pub(super) fn with_enough_stack<T: Send>(
     tokens: Vec<TokenWithSpan>,
-    parse: fn(Vec<TokenWithSpan>) -> Result<T>,
+    parse: impl FnOnce(Vec<TokenWithSpan>) -> Result<T> + Send,
 ) -> Result<T> {
     let nesting = nesting(&tokens);
     if nesting > MAX_NESTING {

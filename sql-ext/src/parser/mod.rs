@@ -3,11 +3,14 @@
 pub(crate) mod casts;
 mod commands;
 mod cursor;
+mod ddl;
 pub(crate) mod limits;
+mod maintenance;
 mod prepared;
 mod query_forms;
 mod row_patterns;
 mod session_commands;
+mod source;
 pub(crate) mod sql_json;
 pub(crate) mod string_calls;
 #[cfg(test)]
@@ -22,19 +25,22 @@ use sandbar_common::{Error, Result, error};
 use crate::Statement;
 use crate::dialect::SandbarDialect;
 pub(crate) use cursor::Cursor;
+pub use ddl::parse_columns;
 pub(crate) use query_forms::MARK_QUOTE;
+use source::Source;
 pub(crate) use tokens::Spellings;
 
 /// Parses statements that semicolons separate. Empty ones are left out.
 pub fn parse(sql: &str) -> Result<Vec<Statement>> {
     limits::check_length(sql)?;
-    let mut statements = Vec::new();
+    let (source, mut statements) = (Source::new(sql), Vec::new());
     let mut tokens = tokenize(sql)?.into_iter().peekable();
     while tokens.peek().is_some() {
         let statement = tokens.by_ref().take_while(|t| t.token != Token::SemiColon);
         let statement: Vec<_> = statement.collect();
         if !statement.is_empty() {
-            statements.push(limits::with_enough_stack(statement, parse_statement)?);
+            let parse = |tokens| parse_with(&source, tokens, |cursor| cursor.whole_statement());
+            statements.push(limits::with_enough_stack(statement, parse)?);
         }
     }
     Ok(statements)
@@ -46,6 +52,15 @@ pub fn parse_table_name(text: &str) -> Result<TableReference> {
     let mut cursor = Cursor::new(&dialect, tokenize(text)?)?;
     let name = cursor.table_name()?;
     cursor.expect_end().map(|()| name)
+}
+
+/// Parses a short text that is one part of a statement.
+pub(crate) fn parse_part<T>(text: &str, parse: fn(&mut Cursor) -> Result<T>) -> Result<T> {
+    let tokens = tokenize(text)?;
+    let dialect = SandbarDialect::for_tokens(tokens.len());
+    let mut cursor = Cursor::new(&dialect, tokens)?;
+    let part = parse(&mut cursor)?;
+    cursor.expect_end().map(|()| part)
 }
 
 /// Whether the text ends in a semicolon, outside any string or comment.
@@ -72,16 +87,15 @@ fn tokenize(sql: &str) -> Result<Vec<TokenWithSpan>> {
     tokens::respell_numbers(tokens)
 }
 
-fn parse_statement(tokens: Vec<TokenWithSpan>) -> Result<Statement> {
-    parse_with(tokens, |cursor| cursor.whole_statement())
-}
-
 fn parse_with(
+    source: &Source,
     tokens: Vec<TokenWithSpan>,
     parse: fn(&mut Cursor) -> Result<Statement>,
 ) -> Result<Statement> {
     let dialect = SandbarDialect::for_tokens(tokens.len());
-    parse(&mut Cursor::new(&dialect, tokens)?)
+    let mut cursor = Cursor::new(&dialect, tokens)?;
+    cursor.source = Some(source);
+    parse(&mut cursor)
 }
 
 /// Puts the position first, as Trino does.

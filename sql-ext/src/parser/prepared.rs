@@ -51,8 +51,9 @@ impl Cursor<'_> {
                 parameter_count,
             });
         }
+        let source = super::Source::new(&name);
         let parse = |tokens| {
-            super::parse_with(tokens, |cursor| {
+            super::parse_with(&source, tokens, |cursor| {
                 cursor.refuse_nesting()?;
                 cursor.whole_statement()
             })

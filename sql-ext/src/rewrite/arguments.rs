@@ -8,9 +8,10 @@ use datafusion::sql::sqlparser::ast::{self, VisitMut};
 use sandbar_common::{Result, bail, error};
 
 use super::outcome;
+use crate::ddl::Ddl;
 use crate::parser::limits::MAX_TEXT_BYTES;
 use crate::planner::as_parameter;
-use crate::{Constant, Invocation, Relation, Statement, TimeTravel};
+use crate::{Constant, Invocation, Query, Relation, Statement, TimeTravel};
 
 impl Statement {
     /// The arguments may have `parameter_count` parameters of their own.
@@ -34,18 +35,17 @@ impl Statement {
         let mut filled = self.clone();
         match &mut filled {
             Self::Query(query) | Self::Explain { query, .. } => {
-                let query = Arc::make_mut(query);
-                query.parameter_count = parameter_count;
-                filler.fill(&mut query.tree)?;
-                for relation in &mut query.relations {
-                    match relation {
-                        Relation::Table {
-                            as_of: Some(TimeTravel::Version(at) | TimeTravel::Timestamp(at)),
-                            ..
-                        } => filler.fill(&mut at.0)?,
-                        Relation::Table { as_of: None, .. } => {}
-                        Relation::Function(function) => filler.fill_call(function)?,
-                    }
+                filler.fill_query(Arc::make_mut(query), parameter_count)?;
+            }
+            Self::Write(write) | Self::ExplainWrite(write) => {
+                let query = &mut Arc::make_mut(write).query;
+                filler.fill_query(Arc::make_mut(query), parameter_count)?;
+            }
+            Self::Ddl(ddl) => {
+                if let Ddl::CreateTable(create) = Arc::make_mut(ddl)
+                    && let Some(query) = &mut create.query
+                {
+                    filler.fill_query(Arc::make_mut(query), parameter_count)?;
                 }
             }
             Self::Call {
@@ -69,6 +69,22 @@ struct Filler<'a> {
 }
 
 impl Filler<'_> {
+    fn fill_query(&mut self, query: &mut Query, parameter_count: usize) -> Result<()> {
+        query.parameter_count = parameter_count;
+        self.fill(&mut query.tree)?;
+        for relation in &mut query.relations {
+            match relation {
+                Relation::Table {
+                    as_of: Some(TimeTravel::Version(at) | TimeTravel::Timestamp(at)),
+                    ..
+                } => self.fill(&mut at.0)?,
+                Relation::Table { as_of: None, .. } => {}
+                Relation::Function(function) => self.fill_call(function)?,
+            }
+        }
+        Ok(())
+    }
+
     fn fill_call(&mut self, call: &mut Invocation) -> Result<()> {
         call.arguments
             .iter_mut()

@@ -18,7 +18,7 @@ const FIRST_GREGORIAN_DAY: i64 = -141_427;
 const FIRST_DAY_OF_1900: i64 = -25_567;
 
 #[derive(Debug, Default)]
-pub(super) struct Calendars {
+pub struct Calendars {
     /// Holds for dates and for 64-bit timestamps.
     dates_are_julian: bool,
     int96_is_julian: bool,
@@ -27,7 +27,7 @@ pub(super) struct Calendars {
 }
 
 impl Calendars {
-    pub(super) fn of(file: &FileMetaData) -> Self {
+    pub fn of(file: &FileMetaData) -> Self {
         let entry = |name: &str| {
             let mut entries = file.key_value_metadata()?.iter();
             let entry = entries.find(|e| e.key.strip_prefix("org.apache.spark.") == Some(name))?;
@@ -50,7 +50,7 @@ impl Calendars {
         }
     }
 
-    pub(super) fn to_gregorian(&self, array: &ArrayRef) -> Result<ArrayRef> {
+    pub fn to_gregorian(&self, array: &ArrayRef) -> Result<ArrayRef> {
         match array.data_type() {
             DataType::Date32 if self.dates_are_julian => {
                 let days = array.as_primitive::<Date32Type>();

@@ -6,5 +6,6 @@ mod decoder;
 mod footer;
 mod zones;
 
+pub use calendar::Calendars;
 pub(super) use decoder::{BlockDecoder, FileBytes, WantedColumn};
 pub(super) use footer::Footer;

@@ -1,4 +1,4 @@
-//! The JSON of Trino's `.trinoSchema` files, as far as Delta tables use it.
+//! The JSON of Trino's `.trinoSchema` files, as far as Delta tables and views use it.
 
 use std::collections::BTreeMap;
 
@@ -7,7 +7,7 @@ use sandbar_common::{Result, TableName, bail};
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::metastore::{SchemaEntry, TableEntry};
+use crate::metastore::{Entry, ForeignEntry, NewEntry, SchemaEntry, TableEntry, View};
 use crate::storage::Trust;
 
 const PROVIDER: &str = "spark.sql.sources.provider";
@@ -54,53 +54,59 @@ pub(super) struct TableFile {
     parameters: BTreeMap<String, String>,
     #[serde(default)]
     serde_parameters: BTreeMap<String, String>,
+    external_location: Option<String>,
+    view_original_text: Option<String>,
 }
 
 impl TableFile {
-    /// An external table, with the placeholder column and format that Spark and Trino record.
-    pub fn encode(writer_version: &str, location: &str) -> Bytes {
-        let file = json!({
-            "writerVersion": writer_version,
-            "owner": OWNER,
-            "tableType": "EXTERNAL_TABLE",
-            "dataColumns": [{"name": "col", "type": "array<string>", "properties": {}}],
-            "partitionColumns": [],
-            "parameters": {
-                "EXTERNAL": "TRUE",
-                "location": location,
-                PROVIDER: "DELTA",
-                CONFINED: "true",
-            },
-            "storageFormat": "SEQUENCEFILE",
-            "serdeParameters": {"path": location},
-            "externalLocation": location,
-            "columnStatistics": {},
-        });
+    /// With the placeholder columns and format that Spark and Trino record.
+    pub fn encode(writer_version: &str, entry: NewEntry) -> Bytes {
+        let mut file = match entry {
+            NewEntry::Managed(location) | NewEntry::External(location) => json!({
+                "owner": OWNER,
+                "tableType": "MANAGED_TABLE",
+                "dataColumns": [{"name": "col", "type": "array<string>", "properties": {}}],
+                "parameters": {"location": location, PROVIDER: "DELTA", CONFINED: "true"},
+                "storageFormat": "SEQUENCEFILE",
+                "serdeParameters": {"path": location},
+            }),
+            NewEntry::View(view) => json!({
+                "owner": view.owner.as_deref().unwrap_or(OWNER),
+                "tableType": "VIRTUAL_VIEW",
+                "dataColumns": [{"name": "dummy", "type": "string", "properties": {}}],
+                "parameters": {"presto_view": "true", "comment": "Presto View"},
+                "serdeParameters": {},
+                "viewOriginalText": view.encode(),
+                "viewExpandedText": "/* Presto View */",
+            }),
+        };
+        if let NewEntry::External(location) = entry {
+            file["tableType"] = json!("EXTERNAL_TABLE");
+            file["parameters"]["EXTERNAL"] = json!("TRUE");
+            file["externalLocation"] = json!(location);
+        }
+        file["writerVersion"] = json!(writer_version);
+        file["partitionColumns"] = json!([]);
+        file["columnStatistics"] = json!({});
         format!("{file:#}\n").into()
     }
 
     /// `others` is the trust in an entry that Sandbar did not write.
-    pub fn into_entry(mut self, name: &TableName, others: Trust) -> Result<TableEntry> {
+    pub fn into_entry(mut self, name: &TableName, others: Trust) -> Result<Entry> {
         if self.table_type.ends_with("VIEW") {
-            bail!(
-                UnsupportedTableType,
-                "'{name}' is a view, and views are not supported"
-            );
+            let view = self.view_original_text.as_deref().and_then(View::decode);
+            return Ok(match view {
+                Some(view) => Entry::View(Box::new(view)),
+                None => Entry::Foreign(ForeignEntry::View),
+            });
         }
-        if !self
-            .parameters
-            .get(PROVIDER)
-            .is_some_and(|it| it.eq_ignore_ascii_case("delta"))
-        {
-            let format = self
-                .parameters
-                .get("table_type")
-                .or(self.parameters.get(PROVIDER));
-            let format = format.map_or("Hive", String::as_str);
-            bail!(
-                UnsupportedTableType,
-                "'{name}' is not a Delta Lake table: its format is {format}"
-            );
+        let provider = self.parameters.get(PROVIDER);
+        if !provider.is_some_and(|it| it.eq_ignore_ascii_case("delta")) {
+            let format = self.parameters.get("table_type").or(provider);
+            return Ok(Entry::Foreign(ForeignEntry::Table {
+                format: format.map_or("Hive", String::as_str).to_owned(),
+                location: self.external_location,
+            }));
         }
         let Some(location) = self.serde_parameters.remove("path") else {
             bail!(
@@ -109,10 +115,10 @@ impl TableFile {
             );
         };
         let is_ours = self.parameters.contains_key(CONFINED);
-        Ok(TableEntry {
+        Ok(Entry::Table(TableEntry {
             location,
             trust: if is_ours { Trust::Confined } else { others },
             is_managed: self.table_type == "MANAGED_TABLE",
-        })
+        }))
     }
 }

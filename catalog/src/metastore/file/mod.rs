@@ -1,10 +1,10 @@
 //! The file metastore, in Trino's layout: `.<schema>.trinoSchema` for a schema, and
 //! `<schema>/<table>/.trinoSchema` for a table.
 //!
-//! A file is only ever created if absent, or deleted, and every store does both atomically. The
-//! one rule that spans two files is that a table needs its schema. Registering and dropping each
-//! make their change first and then look for the other's, so at least one of two rivals sees the
-//! other and steps back. No lock is left behind by a process that dies.
+//! Each file is written whole, and a new one only if it is absent. The one rule that spans two files
+//! is that a table needs its schema. Creating a table and dropping a schema each make their change
+//! first and then look for the other's, which also holds against a process that takes no
+//! [lock](super::ChangeLock), such as Trino.
 
 mod format;
 mod names;
@@ -16,37 +16,32 @@ use bytes::Bytes;
 use futures::TryStreamExt;
 use sandbar_common::{Result, TableName, bail};
 use serde::de::DeserializeOwned;
-use tokio::sync::Mutex;
 
-pub(super) use names::{folder_name, name_of};
+pub(crate) use names::{folder_name, managed_folder};
+pub(super) use names::{is_managed_folder, name_of, without_uuid};
 
 use super::warehouse::{Warehouse, examine_all};
 use super::{
-    Metastore, SchemaEntry, TableEntry, schema_exists, schema_not_empty, schema_not_found,
-    table_exists, table_not_found,
+    Entry, Metastore, NewEntry, SchemaEntry, View, schema_exists, schema_not_empty,
+    schema_not_found, table_exists, table_not_found,
 };
 use crate::storage::Trust;
 use format::{SchemaFile, TableFile};
 
-pub(super) const ENTRY_FILE: &str = ".trinoSchema";
+pub(crate) const ENTRY_FILE: &str = ".trinoSchema";
+/// Trino puts it beside each entry, but does not consult it for Delta tables.
+const PERMISSIONS_FOLDER: &str = ".trinoPermissions";
 const OWN_VERSION: &str = "sandbar";
 
 pub(super) struct FileMetastore {
     warehouse: Warehouse,
     /// The trust in entries that Sandbar did not write.
     others: Trust,
-    /// Spares the statements of one process from making each other step back.
-    changing: Mutex<()>,
 }
 
 impl FileMetastore {
     pub fn new(warehouse: Warehouse, others: Trust) -> Self {
-        let changing = Mutex::default();
-        Self {
-            warehouse,
-            others,
-            changing,
-        }
+        Self { warehouse, others }
     }
 
     /// A name that can have no file does not exist.
@@ -78,13 +73,35 @@ impl FileMetastore {
         Ok(version.unwrap_or_else(|| OWN_VERSION.to_owned()))
     }
 
+    async fn encode(&self, name: &TableName, entry: NewEntry<'_>) -> Result<Bytes> {
+        let schema: Option<SchemaFile> = self.read(schema_path(&name.schema)).await?;
+        let schema = schema.ok_or_else(|| schema_not_found(&name.schema))?;
+        let version = schema.writer_version.as_deref().unwrap_or(OWN_VERSION);
+        Ok(TableFile::encode(version, entry))
+    }
+
+    async fn create_file(&self, name: &TableName, content: Bytes) -> Result<()> {
+        let path = table_path(name)?;
+        if !self.warehouse.create(&path, content).await? {
+            return Err(table_exists(name));
+        }
+        if !self.warehouse.exists(&schema_path(&name.schema)?).await? {
+            self.warehouse.delete(&path).await?;
+            return Err(schema_not_found(&name.schema));
+        }
+        Ok(())
+    }
+
     async fn delete(&self, path: &str) -> Result<bool> {
-        // Hadoop's checksum of this file would make Trino refuse the next one of its name.
-        let (folder, name) = path.split_at(path.rfind('/').map_or(0, |slash| slash + 1));
-        self.warehouse
-            .delete(&format!("{folder}.{name}.crc"))
-            .await?;
+        self.delete_checksum(path).await?;
         self.warehouse.delete(path).await
+    }
+
+    /// Hadoop's checksum of this file would make Trino refuse the next one of its name.
+    async fn delete_checksum(&self, path: &str) -> Result<()> {
+        let (folder, name) = path.split_at(path.rfind('/').map_or(0, |slash| slash + 1));
+        let checksum = format!("{folder}.{name}.crc");
+        self.warehouse.delete(&checksum).await.map(drop)
     }
 }
 
@@ -113,7 +130,6 @@ impl Metastore for FileMetastore {
     }
 
     async fn drop_schema(&self, schema: &str) -> Result<()> {
-        let _changing = self.changing.lock().await;
         let path = schema_path(schema).map_err(|_| schema_not_found(schema))?;
         let content: Bytes = self
             .warehouse
@@ -148,36 +164,46 @@ impl Metastore for FileMetastore {
         examine_all(folders, table_in).try_collect().await
     }
 
-    async fn table(&self, name: &TableName) -> Result<Option<TableEntry>> {
+    async fn entry(&self, name: &TableName) -> Result<Option<Entry>> {
         let file: Option<TableFile> = self.read(table_path(name)).await?;
         file.map(|file| file.into_entry(name, self.others))
             .transpose()
     }
 
-    async fn register_table(&self, name: &TableName, location: &str) -> Result<()> {
-        let _changing = self.changing.lock().await;
-        let path = table_path(name)?;
-        let schema: Option<SchemaFile> = self.read(schema_path(&name.schema)).await?;
-        let version = schema
-            .ok_or_else(|| schema_not_found(&name.schema))?
-            .writer_version;
-        let content = TableFile::encode(version.as_deref().unwrap_or(OWN_VERSION), location);
-        if !self.warehouse.create(&path, content).await? {
-            return Err(table_exists(name));
-        }
-        if !self.warehouse.exists(&schema_path(&name.schema)?).await? {
-            self.warehouse.delete(&path).await?;
-            return Err(schema_not_found(&name.schema));
-        }
-        Ok(())
+    async fn create(&self, name: &TableName, entry: NewEntry<'_>) -> Result<()> {
+        let content = self.encode(name, entry).await?;
+        self.create_file(name, content).await
     }
 
-    async fn unregister_table(&self, name: &TableName) -> Result<()> {
-        let _changing = self.changing.lock().await;
-        if self.table(name).await?.is_some() && self.delete(&table_path(name)?).await? {
-            return Ok(());
+    async fn replace_view(&self, name: &TableName, view: &View) -> Result<()> {
+        let content = self.encode(name, NewEntry::View(view)).await?;
+        let path = table_path(name)?;
+        self.delete_checksum(&path).await?;
+        self.warehouse.overwrite(&path, content).await
+    }
+
+    async fn rename(&self, from: &TableName, to: &TableName) -> Result<()> {
+        let content = self.warehouse.read(&table_path(from)?).await?;
+        let content = content.ok_or_else(|| table_not_found(from))?;
+        self.create_file(to, content).await?;
+        self.remove(from).await
+    }
+
+    async fn remove(&self, name: &TableName) -> Result<()> {
+        let folder = entry_folder(name).map_err(|_| table_not_found(name))?;
+        let path = table_path(name)?;
+        if !self.warehouse.exists(&path).await? {
+            return Err(table_not_found(name));
         }
-        Err(table_not_found(name))
+        let permissions = format!("{folder}/{PERMISSIONS_FOLDER}");
+        for file in self.warehouse.children(&permissions).await?.files {
+            let path = format!("{permissions}/{file}");
+            self.warehouse.delete(&path).await?;
+        }
+        match self.delete(&path).await? {
+            true => Ok(()),
+            false => Err(table_not_found(name)),
+        }
     }
 }
 
@@ -185,7 +211,11 @@ fn schema_path(schema: &str) -> Result<String> {
     Ok(format!(".{}{ENTRY_FILE}", folder_name(schema)?))
 }
 
-fn table_path(name: &TableName) -> Result<String> {
+fn entry_folder(name: &TableName) -> Result<String> {
     let (schema, table) = (folder_name(&name.schema)?, folder_name(&name.table)?);
-    Ok(format!("{schema}/{table}/{ENTRY_FILE}"))
+    Ok(format!("{schema}/{table}"))
+}
+
+fn table_path(name: &TableName) -> Result<String> {
+    Ok(format!("{}/{ENTRY_FILE}", entry_folder(name)?))
 }

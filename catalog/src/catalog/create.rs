@@ -1,0 +1,185 @@
+//! New tables and views.
+//!
+//! A table's files and its first commit are written before its entry, so a name never leads to
+//! half a table. A process that dies in between leaves a folder that nothing refers to.
+
+use std::sync::Arc;
+
+use sandbar_common::{Error, ErrorCode, Result, TableName, bail};
+use uuid::Uuid;
+
+use super::folders::{Folder, claims};
+use super::{Catalog, ObjectKind};
+use crate::Catalogs;
+use crate::delta::DeltaTable;
+use crate::metastore::{self, NewEntry, View, folder_name, managed_folder};
+use crate::storage::Trust;
+
+/// A table that has a location, and as yet no log and no entry.
+pub struct NewTable {
+    name: TableName,
+    location: String,
+    siting: Siting,
+    folder: Folder,
+    table: Arc<DeltaTable>,
+}
+
+/// How a location was chosen.
+#[derive(Clone, Copy, PartialEq)]
+enum Siting {
+    Given,
+    AfterName,
+    /// No entry can point into a folder with a random name.
+    Unique,
+}
+
+impl NewTable {
+    pub fn table(&self) -> &Arc<DeltaTable> {
+        &self.table
+    }
+
+    async fn ensure_apart(&self, catalogs: &Catalogs) -> Result<()> {
+        if self.siting != Siting::Unique {
+            self.folder.ensure_unclaimed(&claims(catalogs).await?)?;
+        }
+        self.folder.ensure_outside_tables().await
+    }
+}
+
+impl Catalog {
+    /// Chooses or checks the location of a new table. Nothing is written.
+    pub async fn site_table(
+        &self,
+        name: &TableName,
+        location: Option<&str>,
+        catalogs: &Catalogs,
+    ) -> Result<NewTable> {
+        let (schema, mut folder) = (self.schema(&name.schema).await?, folder_name(&name.table)?);
+        let (location, siting) = match location {
+            Some(location) => (self.storage.admit(location)?, Siting::Given),
+            None => {
+                let parent = match schema.location {
+                    Some(location) => location,
+                    None => self.schema_folder(&name.schema)?,
+                };
+                let mut siting = Siting::AfterName;
+                if self.write_settings.unique_location {
+                    (folder, siting) = (managed_folder(&folder, Uuid::new_v4()), Siting::Unique);
+                }
+                (format!("{}/{folder}", parent.trim_end_matches('/')), siting)
+            }
+        };
+        let folder = self.folder(&location, Trust::Confined)?;
+        folder.ensure_empty().await?;
+        let new = NewTable {
+            name: name.clone(),
+            table: self.open_table(&location, Trust::Confined)?,
+            location,
+            siting,
+            folder,
+        };
+        new.ensure_apart(catalogs).await?;
+        Ok(new)
+    }
+
+    /// Runs `first_commit` if the name and the location are still free, and then adds the entry.
+    pub async fn publish_table(
+        &self,
+        new: &NewTable,
+        first_commit: impl Future<Output = Result<()>>,
+        catalogs: &Catalogs,
+    ) -> Result<()> {
+        let publish = async {
+            self.ensure_free(&new.name).await?;
+            new.ensure_apart(catalogs).await?;
+            first_commit.await?;
+            let entry = match new.siting {
+                Siting::Given => NewEntry::External(&new.location),
+                _ => NewEntry::Managed(&new.location),
+            };
+            match self.metastore.create(&new.name, entry).await {
+                Ok(()) => Ok(()),
+                Err(error) => self.settle(new, error).await,
+            }
+        };
+        self.lock.hold(publish).await
+    }
+
+    /// The entry may have been written although its request failed.
+    async fn settle(&self, new: &NewTable, error: Error) -> Result<()> {
+        if self.is_at(&new.name, &new.location).await == Ok(true) {
+            return Ok(());
+        }
+        let is_refused = matches!(
+            error.code(),
+            ErrorCode::TableAlreadyExists | ErrorCode::SchemaNotFound
+        );
+        if is_refused
+            && new.siting == Siting::Unique
+            && let Some(contents) = new.folder.contents().await?
+        {
+            new.folder.delete(contents.log).await?;
+            new.folder.delete(contents.data).await?;
+            return Err(error);
+        }
+        let location = &new.location;
+        Err(error.context(format!(
+            "The table was written to {location}, but not entered in the metastore"
+        )))
+    }
+
+    /// Whether `location`, as SQL gives it, is where this table lies.
+    pub async fn has_location(&self, name: &TableName, location: &str) -> Result<bool> {
+        self.is_at(name, &self.storage.admit(location)?).await
+    }
+
+    async fn is_at(&self, name: &TableName, location: &str) -> Result<bool> {
+        let entry = self.entry(&name.schema, &name.table).await?;
+        let place = |location| self.storage.locate(location)?.place();
+        Ok(place(&entry.location)? == place(location)?)
+    }
+
+    pub async fn create_view(&self, name: &TableName, view: &View, replace: bool) -> Result<()> {
+        let create = async {
+            if replace && self.kind(name).await? == Some(ObjectKind::View) {
+                return self.metastore.replace_view(name, view).await;
+            }
+            self.ensure_free(name).await?;
+            self.metastore.create(name, NewEntry::View(view)).await
+        };
+        self.lock.hold(create).await
+    }
+
+    pub async fn update_view(
+        &self,
+        name: &TableName,
+        update: impl FnOnce(&mut View) -> Result<()>,
+    ) -> Result<()> {
+        let rewrite = async {
+            let Some(mut view) = self.view(name).await? else {
+                bail!(TableNotFound, "View '{name}' does not exist");
+            };
+            update(&mut view)?;
+            self.metastore.replace_view(name, &view).await
+        };
+        self.lock.hold(rewrite).await
+    }
+
+    /// Fails unless the schema exists and the name is valid and unused.
+    pub async fn ensure_free(&self, name: &TableName) -> Result<()> {
+        self.schema(&name.schema).await?;
+        folder_name(&name.table)?;
+        match self.kind(name).await? {
+            None => Ok(()),
+            Some(ObjectKind::Table) => Err(metastore::table_exists(name)),
+            Some(ObjectKind::View) => bail!(TableAlreadyExists, "View '{name}' already exists"),
+        }
+    }
+
+    /// In the warehouse's spelling: a Trino that uses `local://` may know no other.
+    fn schema_folder(&self, schema: &str) -> Result<String> {
+        let warehouse = self.storage.admit(&self.directory)?;
+        let warehouse = warehouse.strip_suffix('/').unwrap_or(&warehouse);
+        Ok(format!("{warehouse}/{}", folder_name(schema)?))
+    }
+}
