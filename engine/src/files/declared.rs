@@ -12,8 +12,9 @@ use super::{Input, partitions};
 /// An `INSERT` that copies columns of the files straight into `target`.
 pub(crate) struct Load<'a> {
     pub copied: Copied,
-    /// In the order in which the query's columns fill them.
+    /// In the order in which the query's columns fill them, unless they go by name.
     pub target: &'a [FieldRef],
+    pub is_by_name: bool,
 }
 
 pub(super) struct Declarations<'a> {
@@ -77,10 +78,17 @@ impl<'a> Declarations<'a> {
 
     /// The table's column that each of the files' columns goes to.
     fn targets<'b>(&'b self, names: &[&'b String]) -> Result<Vec<(&'b String, &'b FieldRef)>> {
-        let Some(Load { copied, target }) = self.load else {
+        let Some(load) = self.load else {
             return Ok(Vec::new());
         };
-        match copied {
+        let target = &load.target;
+        match &load.copied {
+            // An alias may send a column elsewhere.
+            Copied::Listed(_) if load.is_by_name => Ok(Vec::new()),
+            Copied::All if load.is_by_name => {
+                let fields = target.iter().filter(|it| names.contains(&it.name()));
+                Ok(fields.map(|field| (field.name(), field)).collect())
+            }
             Copied::Listed(listed) => {
                 let pairs = listed.iter().zip(*target);
                 let named = pairs.filter_map(|(name, field)| Some((name.as_ref()?, field)));
@@ -96,7 +104,7 @@ impl<'a> Declarations<'a> {
                     bail!(
                         TypeMismatch,
                         "SELECT * goes by position, but the file has the columns ({}) and the \
-                         INSERT has ({}). Name the columns in the SELECT or after the table",
+                         INSERT has ({}). Name the columns, or INSERT ... BY NAME",
                         listed(names.iter().copied()),
                         listed(target.iter().map(|field| field.name()))
                     );

@@ -37,8 +37,13 @@ impl Request {
         &self,
         query: &Query,
         target: &[FieldRef],
+        is_by_name: bool,
     ) -> Result<Vec<Source>> {
-        let load = query.copied_columns().map(|copied| Load { copied, target });
+        let load = query.copied_columns().map(|copied| Load {
+            copied,
+            target,
+            is_by_name,
+        });
         self.sources_in(query, &Scope::default(), load.as_ref())
             .await
     }

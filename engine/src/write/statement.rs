@@ -122,7 +122,11 @@ impl Request {
         };
         let mut sources = match write.filled_columns(&target) {
             Some(columns) if !target.evolves => {
-                self.sources_to_load(&write.query, &columns).await?
+                self.sources_to_load(&write.query, &columns, false).await?
+            }
+            None if !target.evolves && matches!(write.verb(), Verb::Insert) => {
+                let columns = target.schema.fields();
+                self.sources_to_load(&write.query, columns, true).await?
             }
             _ => self.sources(&write.query).await?,
         };

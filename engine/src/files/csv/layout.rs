@@ -13,6 +13,7 @@ use crate::files::values::{Guess, shown};
 
 const DELIMITERS: [u8; 4] = [b',', b';', b'\t', b'|'];
 const EXAMINED_ROWS: usize = 200;
+const MAX_TITLE_ROWS: usize = 20;
 const MAX_COLUMNS: usize = 10_000;
 
 pub(super) struct Layout {
@@ -111,12 +112,8 @@ fn dialect(head: &Chunk, options: &Options) -> Result<Dialect> {
         return Ok(with(delimiter));
     }
     let agreeing = DELIMITERS.map(|delimiter| {
-        let mut by_width = BTreeMap::new();
-        for row in first_rows(&head.text, with(delimiter)).0 {
-            *by_width.entry(row.fields.len()).or_insert(0) += 1;
-        }
-        let usual = by_width.into_iter().max_by_key(|(_, rows)| *rows);
-        usual.map_or(0, |(width, rows)| if width > 1 { rows } else { 0 })
+        let (length, rows) = usual_length(&first_rows(&head.text, with(delimiter)).0);
+        if length > 1 { rows } else { 0 }
     });
     let most = agreeing.into_iter().max().filter(|rows| *rows > 0);
     let candidates = DELIMITERS.into_iter().zip(agreeing);
@@ -135,32 +132,45 @@ fn dialect(head: &Chunk, options: &Options) -> Result<Dialect> {
     }
 }
 
-/// How many rows of one field come before a header of several.
+/// The number of fields that most rows have, and how many have it.
+fn usual_length(rows: &[Row]) -> (usize, usize) {
+    let mut by_length = BTreeMap::new();
+    for row in rows {
+        *by_length.entry(row.fields.len()).or_insert(0) += 1;
+    }
+    let usual = by_length.into_iter().max_by_key(|(_, rows)| *rows);
+    usual.unwrap_or_default()
+}
+
+/// How many narrower rows come before the header.
 fn title_rows(rows: &[Row], options: &Options) -> Result<usize, Fault> {
-    let titles = rows.iter().take_while(|row| row.width() == 1).count();
-    let Some((header, below)) = rows[titles..].split_first().filter(|_| titles > 0) else {
-        return Ok(0);
-    };
-    let wide = below.iter().filter(|row| row.fields.len() > 1).count();
-    let is_padded = rows[0].fields.len() > 1;
-    if 2 * wide < below.len() || (is_padded && options.header == Some(false)) {
+    let (usual, _) = usual_length(rows);
+    let full = usual.min(rows.iter().map(Row::width).max().unwrap_or(0));
+    let titles = rows.iter().take_while(|row| row.width() < full).count();
+    let is_padded = rows[0].fields.len() >= usual;
+    if !(1..=MAX_TITLE_ROWS).contains(&titles) || (is_padded && options.header == Some(false)) {
         return Ok(0);
     }
+    let (header, below) = (&rows[titles], &rows[titles + 1..]);
     // Excel's note of the delimiter.
     let is_note = titles == 1 && rows[0].fields[0].starts_with("sep=");
-    let is_named = header.fields[..header.width()]
-        .iter()
-        .all(|it| !is_typed([it], options));
-    let has_typed_column = (0..header.fields.len()).any(|at| is_typed(column(below, at), options));
-    if is_note || (options.header != Some(false) && is_named && has_typed_column) {
+    // R leaves the first name out of a header.
+    let may_be_header = |row: &Row| row.width() > 1 && row.width() + 1 == full;
+    let is_name = |field: &Cow<str>| !is_typed([field], options);
+    let heads_values =
+        |(at, field): (usize, &Cow<str>)| !is_blank(field) && is_typed(column(below, at), options);
+    let is_evident = options.header != Some(false)
+        && !rows[..titles].iter().any(may_be_header)
+        && header.fields.iter().all(is_name)
+        && header.fields.iter().enumerate().any(heads_values);
+    if is_note || is_evident {
         return Ok(titles);
     }
     Err(Fault {
         offset: header.start,
         problem: format!(
-            "there are {} fields, and only one in the lines before. If those are a title, pass \
-             skip => their number, and otherwise skip => 0",
-            header.fields.len()
+            "there are {full} fields, and fewer in the lines before. If those are a title, pass \
+             skip => their number, and otherwise skip => 0"
         ),
     })
 }

@@ -16,7 +16,7 @@ pub(in crate::files) struct Guess {
     /// For each of [`Numbers::ALL`].
     numbers: [Extent; 3],
     moments: Moments,
-    /// A value that is neither a plain number nor an ISO date, to show in a message.
+    /// A value with a separator, or a date that is not ISO's, to show in a message.
     example: String,
 }
 
@@ -25,8 +25,6 @@ struct Moments {
     is_ruled_out: bool,
     /// The formats that read every date which is not ISO's. `None` until there is such a date.
     formats: Option<Vec<&'static str>>,
-    /// Whether those disagree about a date.
-    is_ambiguous: bool,
     has_time: bool,
     has_zone: bool,
     has_time_without_zone: bool,
@@ -50,7 +48,7 @@ impl Guess {
         if !self.moments.is_ruled_out {
             self.moments.observe(text, date_format);
         }
-        let is_odd = self.moments.formats.is_some() || text.contains(',');
+        let is_odd = self.moments.formats.is_some() || text.contains([',', '.']);
         if is_odd && self.example.is_empty() {
             self.example = text[..text.floor_char_boundary(MAX_EXAMPLE_BYTES)].to_owned();
         }
@@ -73,17 +71,20 @@ impl Guess {
     }
 
     /// How the numbers are spelled, where the call and the other columns do not say.
-    pub(super) fn numbers(&self, column: &str) -> Result<Numbers> {
-        Ok(match self.numbers.map(|extent| !extent.is_ruled_out) {
-            [false, true, true] => bail!(
-                BadFile,
-                "In column '{column}', the comma of '{}' may mark thousands or decimals. Pass \
-                 decimal_separator => '.' or ',', or types => '{column} varchar'",
-                self.example
-            ),
-            [false, true, false] => Numbers::Point,
-            _ => Numbers::Plain,
-        })
+    pub(super) fn numbers(&self, column: &str, may_have_comma: bool) -> Result<Numbers> {
+        let has_point = self.numbers[Numbers::Plain as usize].has_point;
+        let mark = match self.numbers.map(|extent| !extent.is_ruled_out) {
+            [false, true, true] => "comma",
+            [true, _, true] if has_point && may_have_comma => "point",
+            [false, true, false] => return Ok(Numbers::Point),
+            _ => return Ok(Numbers::Plain),
+        };
+        bail!(
+            BadFile,
+            "In column '{column}', the {mark} of '{}' may mark thousands or decimals. Pass \
+             decimal_separator => '.' or ',', or types => '{column} varchar'",
+            self.example
+        )
     }
 
     /// The format of the dates that are not ISO's.
@@ -92,7 +93,7 @@ impl Guess {
         let formats = moments.formats.as_deref().filter(|_| !moments.is_ruled_out);
         let problem = match formats.unwrap_or_default() {
             [] => return Ok(None),
-            [_, _, ..] if moments.is_ambiguous => "the day or the month may come first",
+            [_, _, ..] => "the day or the month may come first",
             [format, ..] if format.ends_with("%y") => "the year has two digits",
             [format, ..] => return Ok(Some(format)),
         };
@@ -158,8 +159,7 @@ impl Moments {
             let Some(moment) = Moment::parse(text, Some(format)) else {
                 return false;
             };
-            let date = moment.date;
-            self.is_ambiguous |= first.get_or_insert(moment).date != date;
+            first.get_or_insert(moment);
             true
         });
         first

@@ -26,14 +26,12 @@ pub(super) const FORMATS: [&str; 15] = [
 ];
 
 /// A date, and the time and zone that may follow it.
-#[derive(PartialEq)]
 pub(super) struct Moment<'a> {
-    pub date: NaiveDate,
+    date: NaiveDate,
     time: Option<Time<'a>>,
     zone: &'a str,
 }
 
-#[derive(PartialEq)]
 struct Time<'a> {
     hour: u32,
     minute: u32,
