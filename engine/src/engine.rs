@@ -7,7 +7,7 @@ use std::time::Duration;
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use parking_lot::Mutex;
 use sandbar_catalog::Catalogs;
-use sandbar_catalog::delta::ColumnCache;
+use sandbar_catalog::delta::{ColumnCache, finish_upkeep};
 use sandbar_common::Result;
 use sandbar_common::settings::Settings;
 use sandbar_sql_ext::time::UTC;
@@ -51,8 +51,10 @@ impl Engine {
     }
 
     /// Refuses new statements, gives the running ones `grace` to finish, then cancels them.
+    /// Checkpoints that are being written are finished.
     pub async fn drain(&self, grace: Duration) {
         self.runtime.drain(grace).await;
+        finish_upkeep(None).await;
     }
 
     pub(crate) fn pipeline(&self, time_zone: &str) -> Arc<Pipeline> {
