@@ -17,6 +17,7 @@ mod storage;
 #[cfg(test)]
 mod tests;
 mod value;
+mod write;
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
@@ -27,7 +28,8 @@ pub use storage::{
     AzureAuth, AzureSettings, DiskCacheSettings, FileSystemSettings, GcsSettings, S3Auth,
     S3Encryption, S3Settings,
 };
-pub use value::{DataSize, Percent, Secret};
+pub use value::{DataSize, Percent, Secret, parse_data_size, parse_duration};
+pub use write::{CannedAcl, Codec, SessionProperty, WriteSettings};
 
 use crate::Result;
 use value::Memory;

@@ -10,6 +10,7 @@ mod footer;
 mod zones;
 
 pub(super) use bloom::{BloomFilter, BloomSource};
+pub use calendar::Calendars;
 pub(super) use decoder::{BlockDecoder, WantedColumn};
 pub(super) use file_bytes::FileBytes;
 pub(super) use footer::Footer;

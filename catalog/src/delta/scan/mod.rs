@@ -8,6 +8,7 @@
 mod estimates;
 mod exec;
 mod file;
+mod for_writes;
 mod load;
 mod metrics;
 mod plan;
@@ -17,6 +18,8 @@ mod selection;
 mod worker;
 
 pub use estimates::estimate_scan;
+pub use for_writes::ROW_ID_COLUMN;
+pub(super) use for_writes::{FilesRead, read_files};
 pub use metrics::ScanProgress;
 pub use provider::HIDDEN_COLUMNS;
 pub(super) use provider::{DeltaProvider, ScanColumn};
