@@ -15,6 +15,7 @@ mod mask;
 mod predicate;
 mod scan_estimate;
 mod simd;
+mod subtotals;
 mod text;
 mod widen;
 
@@ -28,4 +29,5 @@ pub use mask::{Picked, RowMask};
 pub use predicate::{ColumnPath, ColumnSummary, Predicate, RowFilter, RuntimeFilters, Zones};
 pub use scan_estimate::{ColumnEstimate, Sample, ScanEstimate};
 pub use simd::{bounds, vectorized};
+pub use subtotals::subtotals;
 pub use widen::{can_widen, narrow, values_of, widen};

@@ -12,7 +12,7 @@ const TAG_BITS: u32 = if cfg!(test) { 17 } else { 32 };
 pub(crate) const MAX_RESEEDS: usize = 64;
 
 /// How far ahead of a search its slot is fetched from memory.
-const PREFETCH_ROWS: usize = 16;
+const PREFETCH_ROWS: usize = 48;
 
 /// A power of two that leaves at least half of the slots free.
 pub(crate) fn slot_count(keys: usize) -> usize {

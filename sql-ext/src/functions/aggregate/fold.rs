@@ -31,6 +31,16 @@ pub trait Fold: Clone + Debug + Send + Sync + 'static {
 
     fn merge(&self, state: &mut Self::State, other: &Self::State) -> Result<()>;
 
+    /// The state of each group for these inputs alone, where that is quicker than adding each.
+    fn subtotals(
+        &self,
+        _inputs: &[Self::Input],
+        _groups: &[usize],
+        _group_count: usize,
+    ) -> Option<Vec<Self::State>> {
+        None
+    }
+
     /// `nulls` marks the groups that had no rows.
     fn finish(&self, states: Vec<Self::State>, nulls: Option<NullBuffer>) -> Result<ArrayRef>;
 }
@@ -134,6 +144,13 @@ impl<F: Fold> GroupsAccumulator for Groups<F> {
         let fold = self.fold.clone();
         let inputs = fold.inputs(arguments)?;
         let counted = counted::<F>(arguments, filter);
+        if counted.is_none()
+            && self.seen.is_none()
+            && let Some(subtotals) = fold.subtotals(&inputs, groups, group_count)
+        {
+            let groups = Vec::from_iter(0..group_count);
+            return Ok(self.apply(&subtotals, None, &groups, group_count, F::merge)?);
+        }
         let add = |fold: &F, state: &mut F::State, input: &F::Input| fold.add(state, *input);
         Ok(self.apply(&inputs, counted, groups, group_count, add)?)
     }

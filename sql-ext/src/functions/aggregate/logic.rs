@@ -5,15 +5,13 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, BooleanArray};
 use datafusion::arrow::buffer::NullBuffer;
-use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::DataType;
 use datafusion::functions::core::expr_fn::nullif;
-
 use datafusion::logical_expr::{Expr, lit};
+use sandbar_columnar::widen;
 use sandbar_common::Result;
 
 use super::sum::count_of;
-use super::{Fold, Partial, fold, native};
+use super::{Fold, Partial, fold};
 use crate::functions::{Registry, Site};
 use crate::types::Type;
 
@@ -72,7 +70,7 @@ impl<const EVERY: bool> Fold for Bits<EVERY> {
     }
 
     fn inputs(&self, arguments: &[ArrayRef]) -> Result<impl Deref<Target = [i64]>> {
-        Ok(native::<i64>(&cast(&arguments[0], &DataType::Int64)?))
+        Ok(widen(&arguments[0]).unwrap_or_default())
     }
 
     #[inline]

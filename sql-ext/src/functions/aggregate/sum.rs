@@ -9,6 +9,7 @@ use datafusion::arrow::buffer::NullBuffer;
 use datafusion::arrow::datatypes::{ArrowNativeType, DataType, i256};
 use datafusion::functions_aggregate::count::count_udaf;
 use datafusion::logical_expr::{Expr, cast, lit};
+use sandbar_columnar::subtotals;
 use sandbar_common::{Error, Result, error};
 
 use super::{Fold, Partial, fold, native};
@@ -151,6 +152,11 @@ trait Addend: ArrowNativeType + Partial {
     fn fits(self) -> bool {
         true
     }
+
+    /// As [`Fold::subtotals`].
+    fn subtotals(_: &[Self], _: &[usize], _: usize) -> Option<Vec<Self>> {
+        None
+    }
 }
 
 impl Addend for i32 {
@@ -160,12 +166,20 @@ impl Addend for i32 {
 }
 
 impl Addend for i64 {
+    fn subtotals(values: &[Self], groups: &[usize], group_count: usize) -> Option<Vec<Self>> {
+        subtotals(values, groups, group_count)
+    }
+
     fn plus(self, other: Self) -> Option<Self> {
         self.checked_add(other)
     }
 }
 
 impl Addend for i128 {
+    fn subtotals(values: &[Self], groups: &[usize], group_count: usize) -> Option<Vec<Self>> {
+        subtotals(values, groups, group_count)
+    }
+
     fn plus(self, other: Self) -> Option<Self> {
         self.checked_add(other)
     }
@@ -225,6 +239,10 @@ impl<T: Addend> Fold for Sum<T> {
     #[inline]
     fn merge(&self, total: &mut T, other: &T) -> Result<()> {
         self.add(total, *other)
+    }
+
+    fn subtotals(&self, values: &[T], groups: &[usize], group_count: usize) -> Option<Vec<T>> {
+        T::subtotals(values, groups, group_count)
     }
 
     fn finish(&self, totals: Vec<T>, nulls: Option<NullBuffer>) -> Result<ArrayRef> {
