@@ -183,7 +183,7 @@ class Generator:
             f"IS DISTINCT FROM {a}",
         ]
         if value.domain.kind == "text":
-            tests += ["LIKE '%1%'", "NOT LIKE '%a_'", "LIKE '%1%2%'", "LIKE 'a%'"]
+            tests += ["LIKE '%1%'", "NOT LIKE '%a_'", "LIKE '%1%2%'", "LIKE 'a%'", "LIKE '%1_%'"]
         return f"({value.sql} {rng.choice(tests)})"
 
     def expression(self, values):
@@ -191,7 +191,11 @@ class Generator:
         kind = value.domain.kind
         if kind in OPAQUE or self.chance(0.75):
             return value
+        _, other = rng.choice(self.alike([value], values))
+        branches = (f"WHEN {self.condition(values)} THEN {it.sql}" for it in (value, other))
+        choice = f"CASE {' '.join(branches)} ELSE {value.domain.literal(rng)} END"
         forms = [
+            Value(choice, value.domain, value.is_small and other.is_small),
             replace(value, sql=f"coalesce({value.sql}, {value.domain.literal(rng)})"),
             replace(value, sql=f"CASE WHEN {self.condition(values)} THEN {value.sql} END"),
             Value(self.condition(values), TRUTHS),

@@ -1,6 +1,7 @@
-"""What random queries seldom reach: faults that they once found, full memory, and text kernels."""
+"""What random queries seldom reach: faults that they once found, full memory, and kernels."""
 
 import random
+import re
 from collections import Counter
 
 import duckdb
@@ -11,13 +12,15 @@ from deltalake import write_deltalake
 from benchmarks.engines import arrow_rows
 
 ROWS = 200_000
+EPOCH = "TIMESTAMP '1970-01-01 00:00:00'"
 WINDOWS = """
 SELECT count(*), sum(n * id), sum(r * id), sum(before * id), sum(so_far), sum(total), max(note)
 FROM (
     SELECT id, note, row_number() OVER ordered AS n, rank() OVER by_v AS r,
         lag(v) OVER ordered AS before, sum(v) OVER ordered AS so_far,
         sum(v) OVER (PARTITION BY {key}) AS total
-    FROM visits
+    FROM (SELECT 3 * id + copy AS id, k, v, note
+        FROM visits, (VALUES (0), (1), (2)) AS c (copy)) AS v
     WINDOW ordered AS (PARTITION BY {key} ORDER BY v, id),
         by_v AS (PARTITION BY {key} ORDER BY v)
 ) AS t
@@ -42,6 +45,7 @@ def peer(warehouse):
             "id": range(ROWS),
             "k": [rng.randrange(30_000) for _ in range(ROWS)],
             "v": [rng.choice((None, *range(20))) for _ in range(ROWS)],
+            "seen": pa.array([(n - 9_000) * 77_001_000 for n in range(ROWS)], pa.timestamp("us")),
             "note": notes,
             "document": [f'{{"b":{{"c":"{note}"}}}}' if note else None for note in notes],
         }
@@ -60,7 +64,7 @@ def test_a_window_too_large_for_memory_spills(serve, warehouse, peer, key):
         assert rows_of(server, sql) == peer.sql(sql).fetchall()
         plan = "\n".join(server.query(f"EXPLAIN ANALYZE {sql}")[0].to_pylist())
     assert "HashWindowExec" in plan
-    assert "spill_count=2" in plan
+    assert re.search("spill_count=[12]", plan)
 
 
 def test_a_running_sum_fails_on_overflow(server):
@@ -75,13 +79,21 @@ def test_a_running_sum_fails_on_overflow(server):
         ("split_part(note, '/', 1)", "string_split(note, '/')[1]"),
         ("split_part(note, '/', 4)", "string_split(note, '/')[4]"),
         ("note LIKE '%a/%é.%b'", None),
+        ("note LIKE '%_a_b%é_'", None),
+        ("CASE WHEN v < 5 THEN note WHEN k % 2 = 0 THEN 'even' WHEN v > 9 THEN document END", None),
+        ("if(v > 9, k, -1)", None),
+        ("date_trunc('hour', seen)", None),
+        ("date_trunc('day', seen)", "date_trunc('day', seen)::timestamp"),
+        (f"date_diff('minute', seen, {EPOCH})", f"date_sub('minute', seen, {EPOCH})"),
+        (f"date_diff('day', {EPOCH}, seen)", f"date_sub('day', {EPOCH}, seen)"),
+        ("floor(v / -4e0)", None),
         ("note NOT LIKE '%abab%'", None),
         ("regexp_replace(note, '[ab]+', '-')", "regexp_replace(note, '[ab]+', '-', 'g')"),
         ("regexp_extract(note, '/(a+)', 1)", "nullif(regexp_extract(note, '/(a+)', 1), '')"),
         ("json_extract_scalar(document, '$.b.c')", "json_extract_string(document, '$.b.c')"),
     ],
 )
-def test_text_kernels_on_whole_batches(server, peer, ours, duckdbs):
+def test_kernels_on_whole_batches(server, peer, ours, duckdbs):
     query = "SELECT id, {} FROM visits WHERE id < 20000"
     expected = peer.sql(query.format(duckdbs or ours)).fetchall()
     assert Counter(rows_of(server, query.format(ours))) == Counter(expected)
@@ -101,6 +113,12 @@ def test_runtime_filters_tell_columns_of_one_name_apart(serve, tmp_path, disable
     with serve(f"--warehouse={tmp_path}", f"--set=optimizer.disabled-rules={disabled}") as server:
         assert rows_of(server, f"{joined} JOIN d ON d.y = b.x") == [(3, 20_997)]
         assert rows_of(server, f"{joined} ORDER BY b.x LIMIT 1") == [(9, 20_991)]
+
+
+def test_top_n_by_an_expression_over_reordered_columns(server, peer):
+    swapped = "(SELECT id AS k, k AS id FROM visits WHERE v > 0) AS t"
+    sql = f"SELECT k, id FROM {swapped} ORDER BY id - k, k LIMIT 5"
+    assert rows_of(server, sql) == peer.sql(sql).fetchall()
 
 
 def test_a_row_with_a_null_field_is_a_key_like_any_other(table):

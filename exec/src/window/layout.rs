@@ -23,10 +23,18 @@ pub(super) struct Limit {
     pub keeps_ties: bool,
 }
 
-/// Where the partitions of arranged rows start, and where their runs of peers do: rows that tie in
-/// the window's order. Both lists end with the number of rows.
-pub(super) struct Layout {
+/// Rows in their new order, in which ties stay as they were.
+pub(super) struct Arranged {
+    pub rows: UInt32Array,
     partitions: Vec<u32>,
+    /// For each row, in how many leading sort keys it ties with the row before.
+    ties: Vec<u32>,
+}
+
+/// Where the partitions of arranged rows start, and where their runs of peers do: rows that tie in
+/// a window's order. Both lists end with the number of rows.
+pub(super) struct Layout<'a> {
+    partitions: &'a [u32],
     peers: Vec<u32>,
 }
 
@@ -40,37 +48,52 @@ pub(super) struct Place {
     pub dense_rank: u64,
 }
 
-impl Layout {
-    /// Also gives the rows in their new order, in which ties stay as they were.
-    pub fn arrange(
-        batch: &RecordBatch,
-        window: &dyn WindowExpr,
-        limit: Option<Limit>,
-    ) -> Result<(UInt32Array, Self)> {
+impl Arranged {
+    pub fn new(batch: &RecordBatch, window: &dyn WindowExpr, limit: Option<Limit>) -> Result<Self> {
         let (grouped, bounds) = group(&evaluate_all(window.partition_by(), batch)?)?;
         let (order, prefixes) = Order::new(window.order_by(), batch)?;
         let entry = |row: &u32| (prefixes[*row as usize], *row);
         let mut entries: Vec<Entry> = grouped.iter().map(entry).collect();
 
         let mut rows = Vec::with_capacity(entries.len());
-        let (mut partitions, mut peers) = (Vec::with_capacity(bounds.len()), Vec::new());
+        let mut ties = Vec::with_capacity(entries.len());
+        let mut partitions = Vec::with_capacity(bounds.len());
         for bound in bounds.windows(2) {
             partitions.push(rows.len() as u32);
             let sorted = order.sort(&mut entries[bound[0] as usize..bound[1] as usize], limit);
-            for (at, entry) in sorted.iter().enumerate() {
-                if at == 0 || order.compare(&sorted[at - 1], entry).is_ne() {
-                    peers.push(rows.len() as u32);
-                }
-                rows.push(entry.1);
-            }
+            rows.extend(sorted.iter().map(|entry| entry.1));
+            ties.push(0);
+            ties.extend(sorted.windows(2).map(|pair| order.ties(&pair[0], &pair[1])));
         }
         partitions.push(rows.len() as u32);
-        peers.push(rows.len() as u32);
-        Ok((rows.into(), Self { partitions, peers }))
+        Ok(Self {
+            rows: rows.into(),
+            partitions,
+            ties,
+        })
     }
 
+    /// For a window that is ordered by the first `keys` of the sort keys.
+    pub fn layout(&self, keys: usize) -> Layout<'_> {
+        let rows = 0..=self.ties.len() as u32;
+        let starts_run = |row: &u32| {
+            self.ties
+                .get(*row as usize)
+                .is_none_or(|it| *it < keys as u32)
+        };
+        Layout {
+            partitions: &self.partitions,
+            peers: match keys {
+                0 => self.partitions.clone(),
+                _ => rows.filter(starts_run).collect(),
+            },
+        }
+    }
+}
+
+impl Layout<'_> {
     pub fn partitions(&self) -> impl ExactSizeIterator<Item = Range<usize>> {
-        ranges(&self.partitions)
+        ranges(self.partitions)
     }
 
     /// A value for each row.
@@ -166,6 +189,13 @@ impl Order {
             let mut keys = self.0.iter().map(|key| key(a.1 as usize, b.1 as usize));
             keys.find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
         })
+    }
+
+    #[inline]
+    fn ties(&self, a: &Entry, b: &Entry) -> u32 {
+        let keys = self.0.iter();
+        keys.take_while(|key| a.0 == b.0 && key(a.1 as usize, b.1 as usize).is_eq())
+            .count() as u32
     }
 
     /// Gives the entries that are wanted, in order.

@@ -20,9 +20,9 @@ use datafusion::physical_plan::{
 use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 
-/// Runs `stock` on the `held` batches and then on the `rest`.
-pub(super) fn run_stock(
-    stock: &Arc<dyn ExecutionPlan>,
+/// Runs the `stock` operators, one above the other, on the `held` batches and then on the `rest`.
+pub(super) fn run_stock<'a>(
+    stock: impl Iterator<Item = &'a Arc<dyn ExecutionPlan>>,
     window: &dyn WindowExpr,
     (held, memory): (Vec<RecordBatch>, MemoryReservation),
     rest: SendableRecordBatchStream,
@@ -47,8 +47,11 @@ pub(super) fn run_stock(
     let keys = keys.map(PhysicalSortExpr::new_default);
     let order = LexOrdering::new(keys.chain(window.order_by().iter().cloned()))
         .ok_or_else(|| internal_datafusion_err!("A window has no keys"))?;
-    let sort = Arc::new(SortExec::new(order, Arc::new(source)));
-    replace_children_if_necessary(Arc::clone(stock), vec![sort])?.execute(0, context)
+    let mut plan: Arc<dyn ExecutionPlan> = Arc::new(SortExec::new(order, Arc::new(source)));
+    for operator in stock {
+        plan = replace_children_if_necessary(Arc::clone(operator), vec![plan])?;
+    }
+    plan.execute(0, context)
 }
 
 /// A stream that has already started, as the input of a plan.

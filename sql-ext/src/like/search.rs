@@ -6,6 +6,8 @@ use datafusion::arrow::array::{
     Array, ArrayRef, AsArray, BooleanArray, ByteView, MAX_INLINE_VIEW_LEN, StringViewArray,
 };
 use datafusion::arrow::buffer::BooleanBuffer;
+use datafusion::arrow::compute::cast;
+use datafusion::arrow::datatypes::DataType;
 use memchr::memmem::Finder;
 use sandbar_common::Result;
 
@@ -20,44 +22,99 @@ const MAX_GAP: usize = 256;
 /// How many verdicts are remembered for strings that come from a dictionary.
 const SLOTS: usize = 512;
 
-/// A pattern that starts with `%`, has another, and has no `_`.
+/// A pattern that starts with `%` and has another.
 pub(crate) struct LikeSearch {
-    /// Not empty, and neither is any of them.
-    parts: Vec<Finder<'static>>,
-    longest: usize,
+    /// What lies between two `%`.
+    parts: Vec<Part>,
     suffix: String,
+    /// The longest text without wildcards, which is not empty.
+    longest: Finder<'static>,
+}
+
+/// Any number of `_`, then text to search for, then the rest.
+struct Part {
+    before: String,
+    text: Finder<'static>,
+    after: String,
+}
+
+impl Part {
+    fn new(pattern: &str) -> Self {
+        let (before, rest) =
+            pattern.split_at(pattern.find(|it| it != '_').unwrap_or(pattern.len()));
+        let (text, after) = rest.split_at(rest.find('_').unwrap_or(rest.len()));
+        Self {
+            before: before.to_owned(),
+            text: Finder::new(text).into_owned(),
+            after: after.to_owned(),
+        }
+    }
+
+    /// What follows the first match.
+    #[inline]
+    fn skip<'a>(&self, text: &'a [u8]) -> Option<&'a [u8]> {
+        let mut text = strip(text, &self.before)?;
+        loop {
+            text = &text[self.text.find(text)?..];
+            match strip(&text[self.text.needle().len()..], &self.after) {
+                None => text = text.get(1..)?,
+                rest => return rest,
+            }
+        }
+    }
+}
+
+fn starts_character(byte: &u8) -> bool {
+    byte & 0xC0 != 0x80
+}
+
+/// What follows a match of `pattern`, which has no `%`, at the start of `text`.
+#[inline]
+fn strip<'a>(text: &'a [u8], pattern: &str) -> Option<&'a [u8]> {
+    pattern.bytes().try_fold(text, |text, wanted| {
+        let (first, rest) = text.split_first()?;
+        match wanted {
+            b'_' => Some(&rest[rest.iter().position(starts_character).unwrap_or(rest.len())..]),
+            _ => (*first == wanted).then_some(rest),
+        }
+    })
 }
 
 impl LikeSearch {
     /// `pattern` has no escape character. One with a prefix is left to Arrow, as scans prune by it.
     pub fn new(pattern: &str) -> Option<Self> {
         let (parts, suffix) = pattern.strip_prefix('%')?.rsplit_once('%')?;
-        let parts = parts.split('%').filter(|part| !part.is_empty());
-        let parts: Vec<_> = parts.map(|part| Finder::new(part).into_owned()).collect();
-        let longest = (0..parts.len()).max_by_key(|at| parts[*at].needle().len())?;
-        (!pattern.contains('_')).then(|| Self {
-            parts,
-            longest,
+        let longest = pattern.split(['%', '_']).max_by_key(|text| text.len())?;
+        (!longest.is_empty()).then(|| Self {
+            parts: parts.split('%').map(Part::new).collect(),
             suffix: suffix.to_owned(),
+            longest: Finder::new(longest).into_owned(),
         })
+    }
+
+    /// While planning, DataFusion also tries the call on an array of no type.
+    pub fn call(&self, call: &Call) -> Result<ArrayRef> {
+        let texts = cast(&call.array(0)?, &DataType::Utf8View)?;
+        Ok(Arc::new(self.matches(texts.as_string_view())))
     }
 
     fn is_match(&self, text: &[u8]) -> bool {
-        let after = |rest: &'_ [u8], part: &Finder| Some(part.find(rest)? + part.needle().len());
-        let end = (self.parts.iter()).try_fold(0, |at, part| Some(at + after(&text[at..], part)?));
-        end.is_some_and(|end| {
-            self.suffix.is_empty() || text[end..].ends_with(self.suffix.as_bytes())
-        })
-    }
-
-    pub fn call(&self, call: &Call) -> Result<ArrayRef> {
-        Ok(Arc::new(self.matches(call.array(0)?.as_string_view())))
+        let Some(rest) = self
+            .parts
+            .iter()
+            .try_fold(text, |text, part| part.skip(text))
+        else {
+            return false;
+        };
+        let before = |end: usize, _| rest[..end].iter().rposition(starts_character);
+        let start = self.suffix.chars().try_fold(rest.len(), before);
+        start.is_some_and(|start| strip(&rest[start..], &self.suffix).is_some())
     }
 
     fn matches(&self, texts: &StringViewArray) -> BooleanArray {
-        let longest = &self.parts[self.longest];
+        let longest = &self.longest;
         let length = longest.needle().len();
-        // The last string's buffer and end, and the first place at which the longest part may start.
+        // The last string's buffer and end, and the first place at which `longest` may start.
         let (mut buffer, mut last_end, mut next) = (u32::MAX, 0, 0);
         let mut verdicts = [(0_u128, false); SLOTS];
         let views = texts.views();
@@ -129,6 +186,10 @@ mod tests {
             "%ab%ba%",
             "%%é%abba%a",
             "%aa%aa",
+            "%a_b_é%",
+            "%__ab%_b_",
+            "%abab%__%é",
+            "%_%bab_",
             "%\n%bbbb%",
         ] {
             let search = LikeSearch::new(pattern).unwrap();

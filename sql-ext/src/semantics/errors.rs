@@ -19,6 +19,7 @@ use datafusion::logical_expr::utils::{
 use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, Operator, ScalarUDF, binary_expr};
 use sandbar_common::{Error, ErrorCode, Result};
 
+use super::choice::lower_choices;
 use super::{Builder, Session};
 use crate::functions::{Bound, Call, Lambda};
 use crate::types::{Type, Typed};
@@ -86,7 +87,8 @@ fn lenient(expr: Expr, is_complete: &mut bool) -> Expr {
 
 /// The last step before a plan becomes physical.
 pub fn guard_conditions(plan: LogicalPlan) -> Result<LogicalPlan> {
-    Ok(plan.transform_up_with_subqueries(guard_node)?.data)
+    let finish = |node| lower_choices(node)?.transform_data(guard_node);
+    Ok(plan.transform_up_with_subqueries(finish)?.data)
 }
 
 fn guard_node(mut node: LogicalPlan) -> common::Result<Transformed<LogicalPlan>> {

@@ -8,6 +8,7 @@ mod arithmetic;
 mod bind;
 mod builder;
 mod cast;
+mod choice;
 pub(crate) mod compare;
 mod comparison;
 mod conditional;

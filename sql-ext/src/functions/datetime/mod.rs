@@ -5,6 +5,7 @@ mod clock;
 mod current;
 mod durations;
 mod fields;
+mod fixed_units;
 mod operators;
 pub(super) mod pattern;
 mod preimage;

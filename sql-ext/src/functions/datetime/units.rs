@@ -5,8 +5,8 @@ use sandbar_common::Result;
 
 use super::civil::date;
 use super::clock::Clock;
-use super::preimage;
 use super::unit::Unit;
+use super::{fixed_units, preimage};
 use crate::functions::{Call, Registry};
 use crate::types::Type;
 use crate::types::calendar::{MICROS_PER_DAY, round_micros};
@@ -64,6 +64,9 @@ fn truncate_date(call: &Call) -> Result<ArrayRef> {
 }
 
 fn truncate(call: &Call) -> Result<ArrayRef> {
+    if let Some(result) = fixed_units::truncate(call) {
+        return result;
+    }
     let (unit, clock) = (units(call, 1), Clock::of(call, 1));
     call.map(|(name, time): (&str, i64)| unit(name)?.truncate(time, &clock))
 }
@@ -110,6 +113,9 @@ fn between_times(call: &Call) -> Result<ArrayRef> {
 
 /// Days and months are those of the first value's zone.
 fn between(call: &Call) -> Result<ArrayRef> {
+    if let Some(result) = fixed_units::between(call) {
+        return result;
+    }
     let (unit, clock) = (units(call, 1), Clock::of(call, 1));
     call.map(|(name, from, to): (&str, i64, i64)| Ok(unit(name)?.between(from, to, &clock)))
 }

@@ -4,14 +4,15 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
-    ArrayData, ArrayRef, BinaryBuilder, BooleanBuilder, NullBufferBuilder, StringViewBuilder,
+    ArrayData, ArrayRef, BinaryBuilder, BooleanBufferBuilder, BooleanBuilder, StringViewBuilder,
     make_array,
 };
-use datafusion::arrow::buffer::Buffer;
+use datafusion::arrow::buffer::{Buffer, NullBuffer};
 use datafusion::arrow::datatypes::ArrowNativeType;
+use sandbar_columnar::vectorized;
 use sandbar_common::{Result, bail};
 
-use super::Call;
+use super::{Arguments, Call};
 use crate::types::{Type, Zoned, zoned};
 
 pub trait Output {
@@ -26,7 +27,7 @@ pub trait Output {
 /// The numbers as values of the call's result type.
 fn tagged<T: ArrowNativeType>(
     values: Vec<T>,
-    mut nulls: NullBufferBuilder,
+    nulls: Option<NullBuffer>,
     call: &Call,
 ) -> Result<ArrayRef> {
     let layout = match call.returns {
@@ -46,36 +47,66 @@ fn tagged<T: ArrowNativeType>(
             call.returns
         );
     }
-    let data = ArrayData::builder(layout)
-        .len(values.len())
-        .nulls(nulls.finish());
+    let data = ArrayData::builder(layout).len(values.len()).nulls(nulls);
     Ok(make_array(
         data.add_buffer(Buffer::from_vec(values)).build()?,
     ))
 }
 
+fn nulls_at(rows: &[usize], len: usize) -> Option<NullBuffer> {
+    (!rows.is_empty()).then(|| {
+        let mut valid = BooleanBufferBuilder::new(len);
+        valid.append_n(len, true);
+        rows.iter().for_each(|row| valid.set_bit(*row, false));
+        valid.finish().into()
+    })
+}
+
+impl Call<'_> {
+    /// As [`Self::map`], in a loop without branches. `compute` also gets whatever NULL rows hold.
+    #[inline]
+    pub fn map_numbers<'c, A: Arguments<'c>, R: ArrowNativeType>(
+        &'c self,
+        compute: impl Fn(A) -> R,
+    ) -> Result<ArrayRef> {
+        let mut nulls = None;
+        let reader = A::reader(self, 0, &mut nulls)?;
+        let mut values = vec![R::default(); self.rows];
+        vectorized(
+            #[inline(always)]
+            || {
+                for (row, value) in values.iter_mut().enumerate() {
+                    *value = compute(A::read(&reader, row));
+                }
+            },
+        );
+        tagged(values, nulls, self)
+    }
+}
+
 macro_rules! numbers {
     ($($native:ty),*) => {$(
         impl Output for $native {
-            type Builder = (Vec<$native>, NullBufferBuilder);
+            /// The values, and the rows that are NULL.
+            type Builder = (Vec<$native>, Vec<usize>);
 
             fn builder(rows: usize) -> Self::Builder {
-                (Vec::with_capacity(rows), NullBufferBuilder::new(rows))
+                (Vec::with_capacity(rows), Vec::new())
             }
 
-            #[inline]
-            fn push(self, (values, nulls): &mut Self::Builder) {
+            #[inline(always)]
+            fn push(self, (values, _): &mut Self::Builder) {
                 values.push(self);
-                nulls.append_non_null();
             }
 
             #[inline]
             fn push_null((values, nulls): &mut Self::Builder) {
+                nulls.push(values.len());
                 values.push(Self::default());
-                nulls.append_null();
             }
 
             fn finish((values, nulls): Self::Builder, call: &Call) -> Result<ArrayRef> {
+                let nulls = nulls_at(&nulls, values.len());
                 tagged(values, nulls, call)
             }
         }

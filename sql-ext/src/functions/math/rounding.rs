@@ -28,7 +28,7 @@ pub(super) fn define(registry: &mut Registry) {
         })
         .returning(whole_with_carry)
         .scalar("(real) -> real", |call| call.map(|x: f32| Ok(x.ceil())))
-        .scalar("(double) -> double", |call| call.map(|x: f64| Ok(x.ceil())));
+        .scalar("(double) -> double", |call| call.map_numbers(f64::ceil));
     keeping_integers(registry.function("floor", "Rounds down to a whole number."))
         .infallible()
         .scalar("(decimal(p,s)) -> decimal(p,0)", |call| {
@@ -39,9 +39,7 @@ pub(super) fn define(registry: &mut Registry) {
         })
         .returning(whole_with_carry)
         .scalar("(real) -> real", |call| call.map(|x: f32| Ok(x.floor())))
-        .scalar("(double) -> double", |call| {
-            call.map(|x: f64| Ok(x.floor()))
-        });
+        .scalar("(double) -> double", |call| call.map_numbers(f64::floor));
     keeping_integers(registry.function(
         "round",
         "Rounds to a whole number, or to a number of places, which may be negative.",

@@ -23,7 +23,7 @@ pub(super) fn define(registry: &mut Registry) {
             call.map(|x: i128| Ok(x.wrapping_abs()))
         })
         .scalar("(real) -> real", |call| call.map(|x: f32| Ok(x.abs())))
-        .scalar("(double) -> double", |call| call.map(|x: f64| Ok(x.abs())));
+        .scalar("(double) -> double", |call| call.map_numbers(f64::abs));
     registry
         .function(
             "sign",
