@@ -340,7 +340,7 @@ fn snappy_streams_decompress_as_in_the_snap_crate() {
     let mut buffer = BytesMut::new();
     let mut assert_same = |stream: &[u8], seed: u64| {
         let expected = snap::raw::Decoder::new().decompress_vec(stream).ok();
-        let len = snappy::decompress(stream, seed % 2 == 0, &mut buffer);
+        let len = snappy::decompress(stream, seed.is_multiple_of(2), &mut buffer);
         assert_eq!(
             len.map(|len| buffer[..len].to_vec()),
             expected,
