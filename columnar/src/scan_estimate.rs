@@ -33,6 +33,9 @@ pub trait Sample: Debug + Send + Sync {
     /// The distinct combinations of the columns' values in the whole table.
     fn distinct(&self, columns: &[usize]) -> Option<f64>;
 
+    /// The same in the rows that pass the filters.
+    fn distinct_passing(&self, columns: &[usize]) -> Option<f64>;
+
     /// Of the rows that pass the filters, the share whose value lies in `low..=high`.
     fn share_within(&self, column: usize, low: f64, high: f64) -> Option<f64>;
 }

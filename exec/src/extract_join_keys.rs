@@ -13,7 +13,7 @@ use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum ExtractJoinKeys {
-    /// Takes the place of DataFusion's rule, and undoes what `NullSafeToo` did in the last pass.
+    /// Takes the place of DataFusion's rule.
     EqualOnly,
     NullSafeToo,
 }

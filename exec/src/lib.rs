@@ -26,13 +26,12 @@ pub fn configure(mut builder: SessionStateBuilder, rules: &Rules) -> SessionStat
     // One shared hash table spares repartitioning the larger side, and gives its scan a runtime
     // filter that is cheap to test. Past this size, building it on one thread costs more.
     options.optimizer.hash_join_single_partition_threshold = 32 << 20;
-    // Our scan takes no expressions, and moving them down breaks on a column with two aliases.
-    options.optimizer.enable_leaf_expression_pushdown = false;
     // This filter keeps only the rows that could change some of the aggregates, so it gives wrong
     // answers for `min(a), max(a + b)`, and where a column has so far been all NULL.
     options.optimizer.enable_aggregate_dynamic_filter_pushdown = false;
+    options.optimizer.max_passes = 1;
 
-    stock_rules::arrange(builder.optimizer().get_or_insert_default());
+    *builder.optimizer() = Some(stock_rules::optimizer());
     let builder = window::configure(builder, rules);
     physical::configure(builder, rules)
         // Last, so that no other rule has to look through the nodes that it adds.

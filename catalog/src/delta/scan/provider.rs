@@ -204,10 +204,14 @@ impl TableProvider for DeltaProvider {
             ))
         };
         let support = filters.iter().map(|filter| {
-            Ok(match filter.is_volatile() || filter.exists(has_subquery)? {
-                true => TableProviderFilterPushDown::Unsupported,
-                false => TableProviderFilterPushDown::Exact,
-            })
+            // One that reads no column is left for the optimizer to fold, and the scan with it.
+            let is_constant = !filter.any_column_refs();
+            Ok(
+                match is_constant || filter.is_volatile() || filter.exists(has_subquery)? {
+                    true => TableProviderFilterPushDown::Unsupported,
+                    false => TableProviderFilterPushDown::Exact,
+                },
+            )
         });
         support.collect()
     }

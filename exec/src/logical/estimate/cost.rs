@@ -31,11 +31,11 @@ fn misses(rows: f64) -> f64 {
 
 /// Without building the rows that pass.
 pub(super) fn scan(rows: f64, filters: usize) -> f64 {
-    rows * (0.2 + 0.4 * filters as f64)
+    rows * (0.6 + 0.4 * filters as f64)
 }
 
 pub(in crate::logical) fn runtime_filter(rows: f64) -> f64 {
-    rows * 0.7
+    rows * 0.4
 }
 
 pub(super) fn evaluate(rows: f64, exprs: usize) -> f64 {

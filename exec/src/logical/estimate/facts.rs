@@ -47,8 +47,13 @@ impl Facts {
         let column = &scan.columns[position];
         let domain = (column.distinct * column.kept).max(1.0);
         let rows = scan.scanned_rows * column.kept;
+        let sampled = scan
+            .sample
+            .as_ref()
+            .and_then(|sample| sample.distinct_passing(&[position]));
+        let distinct = thinned(domain, rows, scan.rows / rows);
         Self {
-            distinct: thinned(domain, rows, scan.rows / rows),
+            distinct: distinct.min(sampled.unwrap_or(distinct)).max(1.0),
             domain,
             null_share: column.null_share,
             range: column.range,
@@ -84,15 +89,15 @@ pub(in crate::logical) fn thinned(distinct: f64, rows: f64, share: f64) -> f64 {
     (distinct * (1.0 - (1.0 - share).powf(copies))).max(1.0)
 }
 
-/// The scan that all the columns come from, and the distinct combinations in its table.
-pub(super) fn combinations<'a>(columns: &[&'a Facts]) -> Option<(&'a ScanEstimate, f64)> {
+/// The scan that all the columns come from, and their positions in its estimate.
+pub(super) fn common_origin<'a>(columns: &[&'a Facts]) -> Option<(&'a ScanEstimate, Vec<usize>)> {
     let (scan, _) = columns.first()?.origin.as_ref()?;
     let positions = columns.iter().map(|facts| {
         let (other, position) = facts.origin.as_ref()?;
         Arc::ptr_eq(scan, other).then_some(*position)
     });
     let positions = positions.collect::<Option<Vec<_>>>()?;
-    Some((scan.as_ref(), scan.sample.as_ref()?.distinct(&positions)?))
+    Some((scan.as_ref(), positions))
 }
 
 impl Columns {
@@ -152,9 +157,15 @@ impl Columns {
         }
         for columns in by_scan {
             let independent: f64 = columns.iter().map(|facts| facts.distinct).product();
-            groups *= combinations(&columns).map_or(independent, |(scan, all)| {
-                thinned(all, scan.table_rows, scan.rows / scan.table_rows).min(independent)
+            let together = common_origin(&columns).and_then(|(scan, positions)| {
+                Some(
+                    scan.sample
+                        .as_ref()?
+                        .distinct_passing(&positions)?
+                        .min(scan.rows),
+                )
             });
+            groups *= together.unwrap_or(independent).min(independent).max(1.0);
         }
         groups.min(rows).max(1.0)
     }

@@ -3,7 +3,7 @@
 //! Each is taken for a random draw from its domain, and the smaller domain for a part of the larger.
 //! Two rows then match with a chance of one in the larger domain.
 
-use super::facts::{Facts, combinations};
+use super::facts::{Facts, common_origin};
 
 /// A sample overrates the distinct values of a foreign key by at most this factor.
 const SAMPLING_ERROR: f64 = 4.0;
@@ -63,13 +63,18 @@ fn within(facts: &Facts, common: Option<(f64, f64)>) -> Key {
 }
 
 /// How many times more pairs match on all of several keys than if the keys were independent.
-/// `domains` has the larger domain of each key, and `sides` each side's columns and rows.
-pub(in crate::logical) fn correlation(domains: &[f64], sides: [(&[&Facts], f64); 2]) -> f64 {
+/// `domains` has the larger domain of each key, `keys` its two columns, and `rows` each side's.
+pub(in crate::logical) fn correlation(domains: &[f64], keys: &[[Facts; 2]], rows: [f64; 2]) -> f64 {
     if domains.len() < 2 {
         return 1.0;
     }
     let independent = domains.iter().product::<f64>().min(1e30);
-    let combined = sides.map(|(columns, rows)| combinations(columns).map_or(rows, |(_, all)| all));
+    let combined = [0_usize, 1].map(|side| {
+        let columns: Vec<_> = keys.iter().map(|key| &key[side]).collect();
+        let origin = common_origin(&columns);
+        let sampled = origin.and_then(|(scan, at)| scan.sample.as_ref()?.distinct(&at));
+        sampled.unwrap_or(rows[side])
+    });
     let together = domains.iter().copied().chain(combined).fold(1.0, f64::max);
     (independent / together).max(1.0)
 }

@@ -41,7 +41,11 @@ impl Columns {
 
     fn selectivity_of_binary(&self, BinaryExpr { left, op, right }: &BinaryExpr) -> f64 {
         use Operator::*;
-        let equal = || 1.0 / self.facts_of(left).domain.max(self.facts_of(right).domain);
+        let equal = || match right.any_column_refs() {
+            true => 1.0 / self.facts_of(left).domain.max(self.facts_of(right).domain),
+            // A constant is taken to be one of the values that are there.
+            false => 1.0 / self.facts_of(left).distinct,
+        };
         match op {
             And => self.selectivity(left) * self.selectivity(right),
             Or => 1.0 - (1.0 - self.selectivity(left)) * (1.0 - self.selectivity(right)),

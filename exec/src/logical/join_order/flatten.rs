@@ -69,14 +69,15 @@ impl Flat {
     }
 }
 
-pub(super) fn flatten(planner: &Planner, mut node: Node) -> Flat {
+pub(super) fn flatten(planner: &mut Planner, mut node: Node) -> Flat {
+    let is_whole = planner.can_flatten(&node);
     let mut flattener = Flattener {
         planner,
         flat: Flat::default(),
         links: Vec::new(),
         local: HashMap::default(),
     };
-    if planner.can_flatten(&node) {
+    if is_whole {
         flattener.add(node);
     } else if let Op::Join(join) = node.op {
         let left = flattener.add_leaf(node.inputs.remove(0), None);
@@ -92,8 +93,8 @@ pub(super) fn flatten(planner: &Planner, mut node: Node) -> Flat {
     flat
 }
 
-struct Flattener<'a> {
-    planner: &'a Planner<'a>,
+struct Flattener<'a, 'h> {
+    planner: &'a mut Planner<'h>,
     flat: Flat,
     /// The leaves of each condition and attachment so far.
     links: Vec<Leaves>,
@@ -101,15 +102,20 @@ struct Flattener<'a> {
     local: HashMap<usize, Vec<Expr>>,
 }
 
-impl Flattener<'_> {
+impl Flattener<'_, '_> {
     fn add(&mut self, mut node: Node) -> Leaves {
         if !self.planner.is_movable(&node) {
             return self.add_leaf(node, None);
         }
         let left = self.add(node.inputs.remove(0));
         match node.op {
-            Op::Join(join) if join.kind == JoinType::Inner => {
+            Op::Join(mut join) if join.kind == JoinType::Inner => {
                 let right = self.add(node.inputs.remove(0));
+                for key in join.keys.iter_mut().flatten() {
+                    if let Some(id) = self.widened(key) {
+                        *key = self.planner.columns.expr(id);
+                    }
+                }
                 for (expr, [first, second]) in join.equalities().zip(&join.keys) {
                     let sides = [self.required([first], left), self.required([second], right)];
                     self.add_condition(expr, sides[0] | sides[1], Some(sides));
@@ -124,6 +130,28 @@ impl Flattener<'_> {
             }
             _ => left,
         }
+    }
+
+    /// Makes a column of a key that is an integer under a cast, so that it can be in a class.
+    fn widened(&mut self, key: &Expr) -> Option<Id> {
+        let Expr::Cast(cast) = key else {
+            return None;
+        };
+        let columns = &mut self.planner.columns;
+        let (source, wider) = (columns.id(&cast.expr)?, key.get_type(&*columns).ok()?);
+        let (narrow, position) = (columns.type_of(source), *self.flat.owners.get(&source)?);
+        let widens = narrow.is_signed_integer()
+            && wider.is_signed_integer()
+            && narrow.primitive_width() < wider.primitive_width();
+        let leaf = &mut self.flat.leaves[position];
+        if !widens || leaf.attachment.is_some() {
+            return None;
+        }
+        let name = columns.name(source).to_owned();
+        let id = columns.add(&name, &wider);
+        leaf.node = std::mem::take(&mut leaf.node).compute(vec![(id, key.clone())]);
+        self.flat.owners.insert(id, position);
+        Some(id)
     }
 
     fn add_leaf(&mut self, node: Node, attachment: Option<Attachment>) -> Leaves {

@@ -1,13 +1,14 @@
 //! The rows and the width of any set of a join graph's leaves, whatever the order of their joins.
 
 use datafusion::common::JoinType;
+use datafusion::logical_expr::{BinaryExpr, Expr};
 use foldhash::HashMap;
 use itertools::Itertools;
 
 use super::flatten::{Attachment, Condition, Flat, Leaf};
 use super::{Leaves, contains, members};
 use crate::logical::columns::{ColumnSet, Columns, Id};
-use crate::logical::estimate::{Facts, Key, align, correlation, cost};
+use crate::logical::estimate::{Key, align, correlation, cost, floor};
 
 /// An anti join is taken to keep at least this share, or nobody would have asked.
 const LEAST_UNMATCHED: f64 = 0.1;
@@ -17,6 +18,8 @@ pub(super) struct Graph {
     pub leaves: Vec<Leaf>,
     pub classes: Vec<Class>,
     pub conditions: Vec<Condition>,
+    /// For each leaf: see [`Self::floor`].
+    pub floors: Vec<f64>,
     selectivities: Vec<f64>,
     /// What each leaf multiplies the rows of a set by.
     factors: Vec<f64>,
@@ -123,7 +126,8 @@ impl Graph {
                 Some(attachment) => attach(at, attachment, &flat, &mut classes, columns),
                 None => leaf.node.estimate().rows,
             });
-        Self {
+        let mut graph = Self {
+            floors: Vec::new(),
             factors: factors.collect(),
             correlations,
             selectivities: flat
@@ -135,7 +139,23 @@ impl Graph {
             classes,
             leaves: flat.leaves,
             conditions: flat.conditions,
-        }
+        };
+        graph.floors = (0..graph.leaves.len())
+            .map(|leaf| graph.floor(leaf, columns))
+            .collect();
+        graph
+    }
+
+    /// The part of a leaf's cost that no filter from this graph's joins can save.
+    fn floor(&self, position: usize, columns: &Columns) -> f64 {
+        let node = &self.leaves[position].node;
+        let all = self
+            .classes
+            .iter()
+            .flat_map(|class| class.members.iter().chain(&class.followers));
+        let own = all.filter(|member| member.leaf == 1 << position);
+        own.map(|member| floor(node, member.column, columns))
+            .fold(node.estimate().cost, f64::min)
     }
 
     /// The attachment that `leaves` is, if it is that alone and so has yet to be joined.
@@ -177,16 +197,34 @@ impl Graph {
 }
 
 fn correlate(pair: [usize; 2], flat: &Flat, classes: &[Class], columns: &Columns) -> f64 {
-    let (mut domains, mut first, mut second) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut domains, mut keys) = (Vec::new(), Vec::new());
     for class in classes {
         if let [Some(a), Some(b)] = pair.map(|leaf| class.member_in(leaf)) {
             domains.push(a.key.domain.max(b.key.domain));
-            first.push(&columns[a.column].facts);
-            second.push(&columns[b.column].facts);
+            keys.push([a, b].map(|member| columns[member.column].facts.clone()));
         }
     }
-    let rows = pair.map(|leaf| flat.leaves[leaf].node.estimate().rows);
-    correlation(&domains, [(&first[..], rows[0]), (&second[..], rows[1])])
+    let [a, b]: [Leaves; 2] = pair.map(|leaf| 1 << leaf);
+    for condition in &flat.conditions {
+        let is_reversed = condition.is_key(b, a);
+        if let Expr::BinaryExpr(BinaryExpr { left, right, .. }) = &condition.expr
+            && (is_reversed || condition.is_key(a, b))
+        {
+            let operands = if is_reversed {
+                [right, left]
+            } else {
+                [left, right]
+            };
+            let facts = operands.map(|operand| columns.facts_of(operand));
+            domains.push(facts[0].domain.max(facts[1].domain));
+            keys.push(facts);
+        }
+    }
+    correlation(
+        &domains,
+        &keys,
+        pair.map(|leaf| flat.leaves[leaf].node.estimate().rows),
+    )
 }
 
 /// Notes the attachment's keys among the classes. Returns what its join multiplies rows by.
@@ -242,9 +280,7 @@ fn attach(
         };
         classes[class].add(follower, true, columns);
     }
-    let [outer, own]: [Vec<&Facts>; 2] =
-        [0, 1].map(|side| facts.iter().map(|key| &key[side]).collect());
-    matches *= correlation(&domains, [(&outer[..], outer_rows), (&own[..], own_rows)]);
+    matches *= correlation(&domains, &facts, [outer_rows, own_rows]);
     let matched = matches.min(present).min(1.0);
     match join.kind {
         JoinType::Inner => matches,

@@ -43,10 +43,12 @@ enum Link {
 struct Values {
     distinct: f64,
     domain: f64,
+    /// Of the rows, those whose value is in the domain at all.
+    share: f64,
 }
 
 impl Values {
-    /// The share of the rows of `other` that have one of these values.
+    /// The share of the values of `other` that are among these.
     fn share_of(self, other: Self) -> f64 {
         (self.distinct / self.domain.max(other.domain)).min(1.0)
     }
@@ -100,6 +102,7 @@ impl Search<'_> {
             Some(Values {
                 distinct: key.distinct.min(estimate.rows),
                 domain: key.domain,
+                share: key.share,
             })
         });
         Rc::new(Tree {
@@ -109,7 +112,7 @@ impl Search<'_> {
                 width: self.graph.width(leaves),
             },
             cost: estimate.cost,
-            floor: estimate.floor,
+            floor: self.graph.floors[position],
             split: None,
             values: values.collect(),
         })
@@ -324,7 +327,7 @@ impl Search<'_> {
                 && self.restricts(class, build, probe)
             {
                 values.distinct = thinned(values.distinct, build.rows.count, relayed);
-                let share = values.share_of(other);
+                let share = values.share_of(other) * other.share;
                 filters.extend((share < cost::USEFUL_FILTER).then_some((at, share)));
             }
         }
@@ -369,6 +372,7 @@ impl Search<'_> {
                         .map_or(rows, |other| other.distinct)
                         .min(values.distinct),
                     domain: joined.map_or(values.domain, |other| other.domain.min(values.domain)),
+                    share: if joined.is_some() { 1.0 } else { values.share },
                 });
             }
         }

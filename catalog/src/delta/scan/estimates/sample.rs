@@ -75,6 +75,8 @@ pub(super) struct BlockSample {
     share: f64,
     /// The rows that pass those filters that some rows pass.
     passing: Option<BooleanBuffer>,
+    /// The keys of those filters in the memo.
+    applied: Vec<u64>,
     /// The product of all the filters' shares, and of those that no row passes.
     independent_share: f64,
     unseen_share: f64,
@@ -88,6 +90,7 @@ impl BlockSample {
             rows,
             share: (rows as f64 / table_rows as f64).min(1.0),
             passing: None,
+            applied: Vec::new(),
             independent_share: 1.0,
             unseen_share: 1.0,
         })
@@ -133,6 +136,7 @@ impl BlockSample {
         if share > 0.0 {
             let passing = self.passing.as_ref().map(|passing| passing & verdicts);
             self.passing = Some(passing.unwrap_or_else(|| verdicts.clone()));
+            self.applied.push(key);
         } else {
             // The value is either rare, or as common as any but stored elsewhere.
             let distinct = self.distinct(used).filter(|_| self.share < 1.0);
@@ -155,6 +159,21 @@ impl BlockSample {
         }
     }
 
+    /// `rows` are either all or the passing ones.
+    fn distinct_among(&self, positions: &[usize], rows: Option<&BooleanBuffer>) -> Option<f64> {
+        let columns = self.all(positions)?;
+        let keys = columns.iter().map(|column| column.key).sorted();
+        let key = memo::key((keys.collect_vec(), rows.map(|_| &self.applied)));
+        if let Some(counts) = memo::get::<RunCounts>(key) {
+            return Some(counts.distinct_in_all(self.share));
+        }
+        let mut hashes = vec![0; self.rows];
+        let arrays = columns.iter().map(|column| &column.values);
+        create_hashes(arrays, &RandomState::default(), &mut hashes).ok()?;
+        let counts = RunCounts::of(&hashes, &columns.first()?.run_lengths, rows);
+        Some(memo::insert(key, counts, 0).distinct_in_all(self.share))
+    }
+
     pub fn null_share(&self, at: usize) -> f64 {
         let nulls = self
             .column(at)
@@ -165,28 +184,11 @@ impl BlockSample {
 
 impl Sample for BlockSample {
     fn distinct(&self, positions: &[usize]) -> Option<f64> {
-        let columns = self.all(positions)?;
-        let key = memo::key(
-            columns
-                .iter()
-                .map(|column| column.key)
-                .sorted()
-                .collect_vec(),
-        );
-        let counts = match memo::get::<RunCounts>(key) {
-            Some(counts) => counts,
-            None => {
-                let mut hashes = vec![0; self.rows];
-                let arrays = columns.iter().map(|column| &column.values);
-                create_hashes(arrays, &RandomState::default(), &mut hashes).ok()?;
-                memo::insert(
-                    key,
-                    RunCounts::of(&hashes, &columns.first()?.run_lengths),
-                    0,
-                )
-            }
-        };
-        Some(counts.distinct_in_all(self.share))
+        self.distinct_among(positions, None)
+    }
+
+    fn distinct_passing(&self, positions: &[usize]) -> Option<f64> {
+        self.distinct_among(positions, self.passing.as_ref())
     }
 
     fn share_within(&self, at: usize, low: f64, high: f64) -> Option<f64> {
@@ -211,12 +213,13 @@ pub(super) struct RunCounts {
 }
 
 impl RunCounts {
-    pub fn of(hashes: &[u64], run_lengths: &[usize]) -> Self {
+    pub fn of(hashes: &[u64], run_lengths: &[usize], rows: Option<&BooleanBuffer>) -> Self {
         // For each value, the last run that had it, and how many did.
         let mut seen: HashMap<u64, (u32, u32)> = HashMap::default();
         let runs = run_lengths.iter().zip(1..);
         let runs = runs.flat_map(|(length, run)| std::iter::repeat_n(run, *length));
-        for (hash, run) in hashes.iter().zip(runs) {
+        let all = hashes.iter().zip(runs).enumerate();
+        for (_, (hash, run)) in all.filter(|(row, _)| rows.is_none_or(|rows| rows.value(*row))) {
             let (last, count) = seen.entry(*hash).or_default();
             *count += u32::from(std::mem::replace(last, run) != run);
         }

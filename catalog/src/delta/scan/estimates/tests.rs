@@ -11,7 +11,7 @@ const RUN: usize = 2_000;
 fn estimate(values: &[u64]) -> f64 {
     let runs = values.chunks(RUN).skip(12).step_by(25);
     let sample: Vec<u64> = runs.flatten().copied().collect();
-    RunCounts::of(&sample, &[RUN; 8]).distinct_in_all(sample.len() as f64 / ROWS as f64)
+    RunCounts::of(&sample, &[RUN; 8], None).distinct_in_all(sample.len() as f64 / ROWS as f64)
 }
 
 #[test]
