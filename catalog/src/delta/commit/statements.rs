@@ -105,7 +105,7 @@ impl Transaction {
             let thinned = self.thinned_by(&sunk, files).await?;
             Ok((sunk, thinned))
         };
-        let (sunk, thinned) = self.undoing_on_failure(work).await?;
+        let (sunk, thinned) = self.undoing_on_failure(Box::pin(work)).await?;
         let counts = RowCounts {
             inserted: sunk.inserted,
             updated: sunk.updated.len(),
@@ -170,7 +170,8 @@ impl Transaction {
             change_type: None,
         };
         let bins = Vec::from_iter(bins.into_iter().map(|files| vec![rows(files)]));
-        self.undoing_on_failure(copy(&destination, bins)).await
+        self.undoing_on_failure(Box::pin(copy(&destination, bins)))
+            .await
     }
 
     /// Writes rows in the order of each of `input`'s partitions. Stages nothing.
@@ -185,7 +186,7 @@ impl Transaction {
             .destination(&view, &context, Content::Rows, size)
             .await?;
         let work = sink::run(&input, Input::NewRows, &destination, &context);
-        Ok(self.undoing_on_failure(work).await?.files)
+        Ok(self.undoing_on_failure(Box::pin(work)).await?.files)
     }
 
     /// Without `changes_rows`, the added files hold the very rows of the removed ones.
@@ -240,7 +241,7 @@ impl Transaction {
         context: &Arc<TaskContext>,
     ) -> Result<Sunk> {
         let destination = self.destination(view, context, Content::Rows, None).await?;
-        self.undoing_on_failure(sink::run(plan, input, &destination, context))
+        self.undoing_on_failure(Box::pin(sink::run(plan, input, &destination, context)))
             .await
     }
 

@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use datafusion::execution::TaskContext;
 use delta_kernel::Engine;
+use futures::future::BoxFuture;
 use object_store::ObjectStoreExt;
 use object_store::memory::InMemory;
 use parking_lot::Mutex;
@@ -199,7 +200,7 @@ impl Transaction {
     /// Gives the new version, or the one that was read if nothing has changed.
     pub async fn commit(self, context: Arc<TaskContext>) -> Result<i64> {
         let outcome = match self.prepared(&context).await {
-            Ok(changes) => self.publish(&changes).await,
+            Ok(changes) => Box::pin(self.publish(&changes)).await,
             Err(error) => Err(error),
         };
         // After a success, these are the files that the commit has no use for.
@@ -212,16 +213,16 @@ impl Transaction {
         if let Some(changes) = known {
             return Ok(changes);
         }
-        let changes = Arc::new(self.undoing_on_failure(self.settle(context)).await?);
+        let changes = Arc::new(
+            self.undoing_on_failure(Box::pin(self.settle(context)))
+                .await?,
+        );
         self.0.state.lock().prepared = Some(Arc::clone(&changes));
         Ok(changes)
     }
 
     /// Deletes the files of `work` if it fails.
-    pub(super) async fn undoing_on_failure<T>(
-        &self,
-        work: impl Future<Output = Result<T>>,
-    ) -> Result<T> {
+    pub(super) async fn undoing_on_failure<T>(&self, work: BoxFuture<'_, Result<T>>) -> Result<T> {
         let mark = self.0.staging.mark();
         let error = match work.await {
             Ok(result) => return Ok(result),

@@ -60,16 +60,16 @@ impl Series {
                 .rows_written
                 .fetch_add(rows as u64, Relaxed);
             if self.chunk_bytes >= full || self.row_group_rows == ROW_GROUP_ROWS {
-                self.encode().await?;
+                Box::pin(self.encode()).await?;
             }
         }
         Ok(())
     }
 
     pub(super) async fn finish(mut self) -> Result<Vec<Arc<DataFile>>> {
-        self.encode().await?;
+        Box::pin(self.encode()).await?;
         if let Some(file) = self.open.take() {
-            let file = file.finish().await?;
+            let file = Box::pin(file.finish()).await?;
             self.finished.push(file);
         }
         Ok(self.finished)
@@ -94,7 +94,7 @@ impl Series {
             self.row_group_rows = 0;
         }
         if is_full {
-            let file = file.finish().await?;
+            let file = Box::pin(file.finish()).await?;
             self.finished.push(file);
         } else {
             self.open = Some(file);

@@ -4,6 +4,8 @@ use std::panic::resume_unwind;
 
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::physical_plan::common::spawn_buffered;
+use futures::FutureExt;
+use futures::future::BoxFuture;
 use sandbar_common::{Result, bail};
 use tokio::task::JoinSet;
 
@@ -32,10 +34,15 @@ impl<T: Send + 'static> Tasks<T> {
     }
 
     /// Waits for a free place. Fails if an earlier task has.
-    pub(in crate::delta) async fn start(
+    pub(in crate::delta) fn start<F: Future<Output = Result<T>> + Send + 'static>(
         &mut self,
-        task: impl Future<Output = Result<T>> + Send + 'static,
-    ) -> Result<()> {
+        task: F,
+    ) -> impl Future<Output = Result<()>> + Send {
+        // Or the task's state would be a part of its starter's, at each level.
+        self.start_boxed(task.boxed())
+    }
+
+    async fn start_boxed(&mut self, task: BoxFuture<'static, Result<T>>) -> Result<()> {
         self.wait_until(self.limit - 1).await?;
         let position = self.running.len() + self.done.len();
         self.running

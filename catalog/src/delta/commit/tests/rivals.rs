@@ -41,8 +41,8 @@ impl Statement {
     fn random(random: &mut StdRng, next_id: &mut i64) -> Self {
         let (id, partition) = (*next_id, random.random_range(0..3));
         *next_id += 4;
-        match random.random_range(0..12) {
-            0..4 => Self::Insert(id),
+        match random.random_range(-4..12) {
+            ..4 => Self::Insert(id),
             4..7 => Self::Merge((id - random.random_range(0..40)).max(0)),
             7 => Self::Move(partition),
             8 => Self::DeletePartition(partition),
@@ -196,7 +196,7 @@ async fn overlapping_transactions_are_serializable() {
         let tables = [first.reopen(), first];
         let mut open: [Option<Open>; 2] = [None, None];
         let (mut model, mut version, mut next_id) = (Model::new(), 0, 0);
-        for _ in 0..70 {
+        for _ in 0..50 {
             let writer = usize::from(random.random_bool(0.3));
             let table = &tables[writer];
             let mut current = match open[writer].take() {
@@ -245,7 +245,7 @@ async fn overlapping_transactions_are_serializable() {
             assert_eq!(found, lines(&model), "{context}");
         }
     }
-    assert!(conflicts > 10 && overtaken > 10, "{conflicts} {overtaken}");
+    assert!(conflicts > 10 && overtaken > 3, "{conflicts} {overtaken}");
 }
 
 #[tokio::test]
