@@ -24,6 +24,8 @@ def run_suite(options: Options) -> int:
     """Returns the exit status, which is 1 if Sandbar failed a query or answered it wrongly."""
     os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
     module = importlib.import_module(f"benchmarks.suites.{options.suite.replace('-', '_')}")
+    if hasattr(module, "run"):
+        return int(module.run(replace(options, binary=options.binary or _build_release())))
     with module.prepare(options) as suite:
         engines = _choose_engines(suite, options)
         workloads = [_choose_queries(workload, options.queries) for workload in suite.workloads]

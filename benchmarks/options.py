@@ -14,6 +14,7 @@ SUITES = {
     "tpch-deletion-vectors": "the same, plain and with a deletion vector on every file",
     "tpch-s3": "the same, on local disk and on MinIO",
     "tpcds": "the 99 TPC-DS queries on local Delta tables",
+    "writes": "CTAS, DELETE, UPDATE, MERGE and compaction of lineitem, beside delta-rs",
     "functions": "30 everyday functions on 10 million rows",
     "big-log": "small queries on a table of 100,000 files in 1,000 commits",
 }

@@ -12,6 +12,12 @@ from benchmarks.services.sandbar import run_sandbar
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
 
+def pytest_addoption(parser):
+    parser.addoption("--kills", type=int, default=15, help="how many servers test_kills.py kills")
+    parser.addoption("--commits", type=int, default=80, help="commits of the 8 writers together")
+    parser.addoption("--model-seeds", type=int, default=1, help="seeds for test_model.py")
+
+
 @pytest.fixture(scope="session")
 def binary():
     path = os.environ.get("SANDBAR_BINARY")
