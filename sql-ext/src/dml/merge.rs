@@ -10,6 +10,7 @@ use sandbar_common::{ErrorCode, Result, bail};
 use super::changes::{BRANCH, Branch, named, project};
 use super::plan::{Row, Statement, column};
 use super::{Change, Clause, Columns, Item, Merge, Side, WritePlan};
+use crate::rewrite::names;
 use crate::types::Typed;
 
 /// NULL where an outer join found no row of the source.
@@ -170,6 +171,7 @@ impl Statement<'_> {
             // A column with no name, a repeated one or a hidden one has these marks in the plan.
             let is_new = !column.name.contains(['#', '@']) && !column.name.starts_with("_col");
             if target.position(&column.name).is_some() || (target.evolves && is_new) {
+                names::ensure_unambiguous(source, &column)?;
                 values.push((
                     column.name.clone(),
                     Some(builder.typed(Expr::Column(column))?),

@@ -208,7 +208,9 @@ impl<'a> Writing<'a> {
     fn lack(&self, name: &str, ty: &Type) -> Result<()> {
         let is_unfit = |ty: &Type| match ty {
             Type::Row(fields) => fields.iter().any(|field| field.name.is_none()),
-            _ => matches!(ty, Type::Unknown | Type::Uuid | Type::Json),
+            Type::Array(_) | Type::Map(..) | Type::Boolean | Type::Varbinary => false,
+            Type::Date | Type::Timestamp(_) | Type::TimestampTz(..) => false,
+            _ => !ty.is_numeric() && !ty.is_text(),
         };
         if ty.contains(&is_unfit) {
             bail!(
@@ -244,6 +246,15 @@ impl<'a> Writing<'a> {
     pub fn generated(&self, builder: &Builder, position: usize) -> Result<Typed> {
         let rule = self.target.rule(RuleKind::Generated, position);
         let rule = rule.ok_or_else(|| error!(Internal, "A column has no value"))?;
+        let is_open = |name: &&String| {
+            let used = self.target.position(name);
+            used.is_some_and(|used| self.is_generated(used))
+        };
+        // Spark forbids it, and it would see the other before that is computed.
+        if let Some(other) = stored::columns(&rule.text)?.iter().find(is_open) {
+            let error = error!(NotSupported, "It uses generated column '{other}'");
+            return Err(rule.cannot_apply(error));
+        }
         let value = stored::value(builder, &rule.text, &self.column_type(position));
         let value = value.map_err(|error| rule.cannot_apply(error))?;
         self.within_length(builder, position, value)

@@ -267,7 +267,10 @@ fn what_we_do_not_run_is_refused_by_name() {
         ),
         ("COPY (SELECT 1) TO 'x.csv'", "COPY"),
         ("EXPLAIN ANALYZE COPY t TO 'x.csv'", "COPY"),
-        ("EXPLAIN ANALYZE INSERT INTO t VALUES (1)", "EXPLAIN ANALYZE"),
+        (
+            "EXPLAIN ANALYZE INSERT INTO t VALUES (1)",
+            "EXPLAIN ANALYZE",
+        ),
         ("EXPLAIN ANALYZE CREATE SCHEMA s", "only for queries"),
         ("EXPLAIN EXPLAIN SELECT 1", "only for queries"),
         ("EXPLAIN (FORMAT JSON) SELECT 1", "no option"),

@@ -181,9 +181,10 @@ pub fn columns(spark: &str) -> Result<Vec<String>> {
         let Token::Word(word) = at(position)? else {
             return None;
         };
-        let is_field_or_type = match at(position.wrapping_sub(1)) {
-            Some(Token::Word(previous)) => previous.keyword == Keyword::AS,
-            previous => previous == Some(&Token::Period),
+        let is_field_or_type = match [2, 1].map(|back| at(position.wrapping_sub(back))) {
+            [_, Some(Token::Word(previous))] => previous.keyword == Keyword::AS,
+            [Some(Token::Word(call)), Some(Token::LParen)] => call.keyword == Keyword::EXTRACT,
+            [_, previous] => previous == Some(&Token::Period),
         };
         let is_call_or_literal = matches!(
             at(position + 1),
