@@ -101,7 +101,7 @@ def test_each_statement_reads_back_the_same(sql, table, layout):
     for version, (statement, step, count) in enumerate(STEPS, 1):
         before, rows = Counter(rows), step(rows)
         assert sql(statement.format(t=table.name)).rowcount == count, statement
-        assert Counter(table.select("*")) == Counter(rows), statement
+        assert Counter(table.select("*", "ORDER BY id")) == Counter(rows), statement
         assert_peers_read(table.path, rows, "id, v, p")
         if layout in ("feed", "all"):
             changes = f"table_changes('{table.name}', {version}, {version})"
@@ -135,7 +135,7 @@ def test_every_type_survives_every_statement(sql, table, layout):
     )
     columns = ", ".join(["id", *names, "r.a", "r.b[1]", "m['k']"])
     rows = [(4, *first, "a", dt.date(2024, 2, 29), 1.5), *[(3, *second, None, None, None)] * 2]
-    assert Counter(table.select(columns)) == Counter(rows)
+    assert Counter(table.select(columns, "ORDER BY id")) == Counter(rows)
     assert_peers_read(table.path, rows, columns)
 
 

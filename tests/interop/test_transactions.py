@@ -61,7 +61,7 @@ def test_to_drop_create_and_fill_is_one_replace(server, t):
         connection.execute(f'CREATE TABLE {t.name} ("Name" TEXT, score FLOAT(53))')
         rows = [("a", 1.5), ("b", None)]
         connection.cursor().executemany(f"INSERT INTO {t.name} VALUES (%s, %s)", rows)
-        assert sorted(t.select("*")) == [(1,), (2,)]
+        assert t.select("*", "ORDER BY 1") == [(1,), (2,)]
     assert len(commits(t.path)) == 2
     assert_peers_read(t.path, rows)
 

@@ -1,7 +1,5 @@
 """Writes that other engines have got wrong."""
 
-from collections import Counter
-
 import psycopg
 import pyarrow as pa
 import pytest
@@ -28,7 +26,7 @@ def test_delete_keeps_positions_where_pages_are_skipped(sql, table, vectors):
     assert sql(f"DELETE FROM {table.name} WHERE v = 'text5'").rowcount == 4000
     assert sql(f"DELETE FROM {table.name} WHERE id BETWEEN 11500 AND 11502").rowcount == 3
     kept = [row for row in rows if row[1] != "text5" and not 11500 <= row[0] <= 11502]
-    assert sorted(table.select("*")) == kept
+    assert table.select("*", "ORDER BY 1") == kept
     assert_peers_read(table.path, kept)
 
 
@@ -41,7 +39,7 @@ def test_a_second_delete_cancels_the_first_vector(sql, table):
         sql(statement.format(t=table.name))
         if "x = 5" not in statement:
             kept = [(x, "a b") for x in range(1, 11) if x not in (5, 9)]
-            assert sorted(table.select("*")) == kept
+            assert table.select("*", "ORDER BY 1") == kept
             assert_peers_read(table.path, kept, "x, p")
 
 
@@ -52,7 +50,7 @@ def test_awkward_partition_values_come_back(sql, table):
         sql(f"INSERT INTO {table.name} VALUES (%s, %s)", row)
     sql(f"UPDATE {table.name} SET id = id + 10")
     rows = [(id_ + 10, p) for id_, p in [(0, "plain"), *rows]]
-    assert Counter(table.select("id, p")) == Counter(rows)
+    assert table.select("id, p", "ORDER BY id") == rows
     assert_peers_read(table.path, rows, "id, p")
 
 
