@@ -161,7 +161,7 @@ impl Cursor<'_> {
             return Ok(None);
         }
         let condition = self.delegate(Parser::parse_expr)?;
-        let mut tree = Parser::new(&SandbarDialect::default())
+        let mut tree = Parser::new(&SandbarDialect::for_tokens(FILE_QUERY.len()))
             .try_with_sql(FILE_QUERY)
             .and_then(|mut parser| parser.parse_query())
             .map_err(syntax_error)?;

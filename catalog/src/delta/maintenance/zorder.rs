@@ -17,9 +17,9 @@ use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{
     LexOrdering, PhysicalExprRef, PhysicalSortExpr, ScalarFunctionExpr,
 };
+use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
-use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use foldhash::quality::FixedState;
 use futures::TryStreamExt;
@@ -132,10 +132,10 @@ impl ZOrder {
         let scan = table.scan(session, None, &[], None).await?;
         let keyed = Arc::new(ProjectionExec::try_new(keyed, scan)?);
         let by_key = PhysicalSortExpr::new_default(Arc::new(Column::new(KEY, columns.len())));
-        let by_key = LexOrdering::from([by_key]);
-        let runs = SortExec::new(by_key.clone(), keyed).with_preserve_partitioning(true);
-        let merged = Arc::new(SortPreservingMergeExec::new(by_key, Arc::new(runs)));
-        Ok(Arc::new(ProjectionExec::try_new(columns, merged)?))
+        // One sort, since several that spill leave each other no memory to merge in.
+        let keyed = Arc::new(CoalescePartitionsExec::new(keyed));
+        let sorted = Arc::new(SortExec::new(LexOrdering::from([by_key]), keyed));
+        Ok(Arc::new(ProjectionExec::try_new(columns, sorted)?))
     }
 
     /// Takes about one row in `stride`, by a hash so that no period in the data can matter.
