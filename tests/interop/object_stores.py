@@ -63,6 +63,17 @@ def azurite(folder):
         yield ObjectStore(f"http://127.0.0.1:{port}", files, roots, key, _azure_properties)
 
 
+def download(store, key, folder):
+    """Copies all that lies under `key` in the bucket."""
+    prefix = f"{BUCKET}/{key}/"
+    for file in store.files.get_file_info(fs.FileSelector(prefix, recursive=True)):
+        if file.is_file:
+            copy = folder / file.path.removeprefix(prefix)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            with store.files.open_input_stream(file.path, compression=None) as stream:
+                copy.write_bytes(stream.read())
+
+
 def _azure_properties(endpoint, secret):
     return {
         "fs.native-azure.enabled": "true",

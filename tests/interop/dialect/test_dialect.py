@@ -1,7 +1,7 @@
 """Statements of the kind that Trino's users write, with Trino's answers, and a checker.
 
 They are not part of this repository, so pytest collects this folder only when it is named.
-$SANDBAR_DIALECT is the folder that holds check.py and cases.jsonl.
+$SANDBAR_DIALECT is the folder that holds check.py, cases.jsonl and workflows.jsonl.
 """
 
 import os
@@ -9,14 +9,35 @@ import subprocess
 import sys
 from pathlib import Path
 
+import object_stores
+
+from benchmarks.services.sandbar import write_catalog
+
 DIALECT = Path(os.environ["SANDBAR_DIALECT"])
 
 
-def test_the_checker_passes_every_case(serve, warehouse):
-    cases = DIALECT / "cases.jsonl"
-    with serve(f"--warehouse={warehouse}") as server:
-        command = [sys.executable, DIALECT / "check.py", f"--flight={server.flight_uri}", cases]
-        done = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
+def check(server, name):
+    cases = DIALECT / name
+    command = [sys.executable, DIALECT / "check.py", f"--flight={server.flight_uri}", cases]
+    done = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
     print(done.stdout)
     count = len(cases.read_bytes().splitlines())
     assert done.stdout.splitlines()[-1] == f"{count} passed, 0 failed"
+
+
+def test_the_checker_passes_every_case(serve, warehouse):
+    with serve(f"--warehouse={warehouse}") as server:
+        check(server, "cases.jsonl")
+
+
+def test_every_workflow_passes_on_local_disk(serve, tmp_path):
+    with serve(f"--conf={write_catalog(tmp_path, {})}") as server:
+        check(server, "workflows.jsonl")
+
+
+def test_every_workflow_passes_on_minio(serve, tmp_path):
+    with object_stores.minio(tmp_path / "minio") as store:
+        properties = store.properties(store.endpoint, store.secret)
+        properties["hive.metastore.catalog.dir"] = f"{store.roots[0]}/delta"
+        with serve(f"--conf={write_catalog(tmp_path, properties)}") as server:
+            check(server, "workflows.jsonl")
