@@ -37,10 +37,12 @@ pub async fn run(args: SqlArgs) -> Result<()> {
         format: args.format,
         shows_progress: script.is_none(),
     };
-    match script {
-        Some(sql) => runner.run(&sql).await?,
-        None => shell::run(&runner).await?,
-    }
+    let outcome = match script {
+        Some(sql) => runner.run(&sql).await,
+        None => shell::run(&runner).await,
+    };
+    engine.drain(settings.shutdown_grace_period).await;
+    outcome?;
     if runner.session.has_uncommitted_changes() {
         bail!(
             TransactionAborted,
