@@ -17,6 +17,7 @@ SUITES = {
     "tpch-clients": "the same, from one client and from eight at once",
     "clickstream": "20 analysts' queries on 50 million web events",
     "tpcds": "the 99 TPC-DS queries on local Delta tables",
+    "writes": "CTAS, DELETE, UPDATE, MERGE and compaction of lineitem, beside delta-rs",
     "functions": "30 everyday functions on 10 million rows",
     "big-log": "small queries on a table of 100,000 files in 1,000 commits",
     "round-trip": "SELECT 1 and a small aggregate, beside a local PostgreSQL",

@@ -19,6 +19,8 @@ use crate::physical::runtime_filters::Subscriber;
 
 /// Up to this many keys are listed, so that files and row groups can be pruned by each.
 const MAX_LISTED_KEYS: usize = 128;
+/// A filter of so few keys costs next to nothing to make.
+const FEW_KEYS: usize = 1 << 16;
 /// A bitmap is exact, and quicker to test than a Bloom filter. For a large scan it is worth having
 /// a sparse one, as large as that of one member for so many of the scan's rows.
 const SCANNED_ROWS_PER_MEMBER: usize = 128;
@@ -51,8 +53,8 @@ pub(super) async fn publish(
         let scanned = scanned.max().unwrap_or(0);
         let members = match index.members() {
             Some(members) => Some(KeyFilter::Exact(Arc::clone(members))),
-            // A filter that is as large as the table that it filters would remove little.
-            None if scanned <= keys.rows => None,
+            // A filter that is larger than the table that it filters seldom repays its making.
+            None if keys.rows > scanned.max(FEW_KEYS) => None,
             None => Some(key_filter(array, keys, at, scanned, cores, memory).await?),
         };
         let key = keys.columns[at].as_slice();
