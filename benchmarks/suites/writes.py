@@ -18,7 +18,6 @@ from pathlib import Path
 from typing import Any
 
 import duckdb
-import pyarrow as pa
 from deltalake import write_deltalake
 
 from benchmarks.engines.duckdb import load_extension
@@ -32,7 +31,7 @@ from benchmarks.suites.writes_delta_rs import MATCH, ONE_PERCENT, TARGET_FILE_BY
 from benchmarks.workspace import CHECKOUT, SetupError, progress
 
 SETTINGS = ["query.max-memory=2GB", "delta:delta.compression-codec=SNAPPY"]
-SMALL_FILE_ROWS = 60_000
+SMALL_FILE_BYTES = 2 << 20
 SUMMARY = "count(*), sum(l_quantity), sum(l_orderkey), sum(length(l_comment)), max(l_shipdate)"
 
 
@@ -128,8 +127,8 @@ def _make_data(tpch: Path, folder: Path) -> None:
             f"FROM lineitem WHERE {ONE_PERCENT}"
         )
         write_deltalake(folder / "changes", database.execute(changes).to_arrow_table())
-        for batch in database.execute("FROM lineitem").to_arrow_reader(SMALL_FILE_ROWS):
-            write_deltalake(folder / "small_files", pa.table(batch), mode="append")
+        rows = database.execute("FROM lineitem").to_arrow_reader()
+        write_deltalake(folder / "small_files", rows, target_file_size=SMALL_FILE_BYTES)
 
 
 def _connect(folder: Path) -> duckdb.DuckDBPyConnection:

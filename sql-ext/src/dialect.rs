@@ -5,7 +5,9 @@ use std::cell::Cell;
 
 use datafusion::sql::sqlparser::ast::Expr;
 use datafusion::sql::sqlparser::dialect::{Dialect, PostgreSqlDialect, Precedence};
-use datafusion::sql::sqlparser::keywords::Keyword;
+use datafusion::sql::sqlparser::keywords::{
+    Keyword, RESERVED_FOR_COLUMN_ALIAS, RESERVED_FOR_TABLE_ALIAS,
+};
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::Token;
 
@@ -23,6 +25,29 @@ impl SandbarDialect {
         let attempts_left = Cell::new(10_000 + 16 * count);
         Self { attempts_left }
     }
+}
+
+/// Whether a word that starts a clause of some dialect is an alias, as Trino lets it be. It is if
+/// nothing of that clause follows.
+fn is_alias_after_all(keyword: Keyword, parser: &Parser) -> bool {
+    use Keyword::*;
+    const UNRESERVED: [Keyword; 27] = [
+        ANALYZE, CLUSTER, CONNECT, DISTRIBUTE, EXCLUDE, EXPLAIN, FORMAT, GLOBAL, LIMIT, MINUS,
+        OFFSET, OPEN, OUTPUT, PARTITION, PIVOT, PREWHERE, QUALIFY, RETURNING, SAMPLE, SET,
+        SETTINGS, SORT, START, TOP, UNPIVOT, VIEW, WINDOW,
+    ];
+    const AFTER_ALIAS: [Keyword; 17] = [
+        CROSS, EXCEPT, FROM, FULL, GROUP, HAVING, INNER, INTERSECT, JOIN, LEFT, LIMIT, ON, ORDER,
+        RIGHT, UNION, USING, WHERE,
+    ];
+    UNRESERVED.contains(&keyword)
+        && match &parser.peek_token_ref().token {
+            Token::Word(next) => AFTER_ALIAS.contains(&next.keyword),
+            Token::Comma => true,
+            // More often than not, these have lost their count.
+            Token::RParen | Token::EOF => !matches!(keyword, LIMIT | OFFSET),
+            _ => false,
+        }
 }
 
 impl Dialect for SandbarDialect {
@@ -45,6 +70,14 @@ impl Dialect for SandbarDialect {
         matches!(keyword, CASE | CAST | EXISTS | EXTRACT | NOT | TRIM)
     }
 
+    fn is_column_alias(&self, keyword: &Keyword, parser: &mut Parser) -> bool {
+        !RESERVED_FOR_COLUMN_ALIAS.contains(keyword) || is_alias_after_all(*keyword, parser)
+    }
+
+    fn is_table_alias(&self, keyword: &Keyword, parser: &mut Parser) -> bool {
+        !RESERVED_FOR_TABLE_ALIAS.contains(keyword) || is_alias_after_all(*keyword, parser)
+    }
+
     fn parse_prefix(&self, parser: &mut Parser) -> Option<Result<Expr, ParserError>> {
         let Some(attempts_left) = self.attempts_left.get().checked_sub(1) else {
             return Some(Err(ParserError::RecursionLimitExceeded));
@@ -52,6 +85,7 @@ impl Dialect for SandbarDialect {
         self.attempts_left.set(attempts_left);
         let special_calls = [
             casts::parse_cast,
+            casts::parse_address,
             sql_json::parse_call,
             string_calls::parse_call,
         ];

@@ -9,7 +9,7 @@ from benchmarks.services.sandbar import Sandbar
 from tests.differential.generator import Case, Table, type_of
 
 # Delta has no such types, or keeps no zone with each value.
-UNSTORED = ("time_", "days_", "months_", "zoned_", "json_", "uuid_")
+UNSTORED = ("time_", "days_", "months_", "zoned_", "json_", "uuid_", "offset_", "address_")
 
 
 def can_store(case: Case) -> bool:

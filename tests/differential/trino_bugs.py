@@ -1,4 +1,4 @@
-"""Wrong answers of Trino 434's that Sandbar does not copy.
+"""Wrong answers of Trino 434's that Sandbar does not copy, each with what shows it to be wrong.
 
 A pattern is matched against a case's SQL, in which each column stands replaced by its value in the
 row that differs. So one excuses those values only, and the other rows are still compared. A whole
@@ -10,29 +10,32 @@ import re
 from tests.differential.generator import COLUMN, Case, Shape, Table
 
 BUGS = {
-    "max_by and min_by with a count lose values once they have dropped a NULL": (
-        r"^m(ax|in)_by\(\w+, id, 2\)"
-    ),
-    "Before 1970, a timestamp's fraction of a second takes a second off its time": (
-        r"CAST\(TIMESTAMP '19[0-6]\d-[^']*\.\d+' AS time\("
-    ),
-    "The smallest bigint passes as a decimal of fewer digits": (
-        r"CAST\(BIGINT '-9223372036854775808' AS decimal"
-    ),
-    "A quotient of decimals that overflows wraps around": (
-        r"(12345678901234567890\.|9{28})\d* AS decimal\(38,10\)\) / CAST\(-0\.0000000005"
-    ),
+    # Fixed by Trino's commit 0cc25cca9da, "Detect division overflow for MIN_VALUE / -1".
     "Dividing the smallest integer of a narrow type by -1 does not report the overflow": (
         r"(TINYINT '-128'|SMALLINT '-32768'|\(-2147483648\)) / (\w+ '-1'|\(-1\))"
     ),
+    # Trino's tracker files such results as correctness bugs: trinodb/trino#3745 and #19828.
     "A filter's NOT IN with a zero keeps negative zero, unlike the same test in a projection": (
         r"WHERE k NOT IN \(.*(REAL|DOUBLE) '0'"
     ),
-    "NaN is IN a subquery that holds NaN in a projection, though not in a filter": (
-        r"^SELECT id, (real|double)_\d IN \(SELECT"
+    # The rest are still in the source of Trino 483, at the place that is named.
+    # TypedKeyValueHeap.set marks a slot as NULL, and nothing clears the mark when it is reused.
+    "max_by and min_by with a count lose values once they have dropped a NULL": (
+        r"^m(ax|in)_by\(\w+, id, 2\)"
     ),
-    "inverse_beta_cdf stops its search at nine digits": r"inverse_beta_cdf\(\d, \d, DOUBLE '0\.\d",
-    "A precision in a format cuts a character in half": r"format\('%\.2s', 'a😀",
+    # TimestampToTimeCast adds a signed remainder to seconds that it has rounded down. Trino's own
+    # second(), and its cast of the same timestamp in UTC, agree with us.
+    "Before 1970, a timestamp's fraction of a second takes a second off its time": (
+        r"CAST\(TIMESTAMP '19[0-6]\d-[^']*\.\d+' AS time\("
+    ),
+    # Decimals.overflows tests abs(value), which is negative for this one. The result has 19 digits.
+    "The smallest bigint passes as a decimal of fewer digits": (
+        r"CAST\(BIGINT '-9223372036854775808' AS decimal"
+    ),
+    # Int128Math.pack lets a quotient into the sign bit, before the operator tests it for overflow.
+    "A quotient of decimals that overflows wraps around": (
+        r"(12345678901234567890\.|9{28})\d* AS decimal\(38,10\)\) / CAST\(-0\.0000000005"
+    ),
 }
 
 

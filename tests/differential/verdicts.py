@@ -26,6 +26,8 @@ NO_ANSWER = {
 FINER_THAN_MICROSECONDS = re.compile(r"(time(?:stamp)?)\((?:[7-9]|1[0-2])\)")
 # Sums in another order and other mathematical libraries differ in their last digits.
 TOLERANCE = {"double": 1e-12, "real": 1e-6}
+# Both engines end their search this close to the answer, on either side of it.
+INVERSE_ACCURACY = 1e-9
 
 
 class Verdict(Enum):
@@ -36,7 +38,7 @@ class Verdict(Enum):
     FAILED = "fails where Trino answers"
     ERROR_NAME = "fails under another error name"
     REFUSED = "refuses by name what Trino answers"
-    ACCEPTED = "accepts what Trino's analysis rejects"
+    ACCEPTED = "accepts what Trino rejects, as docs/differences.md lists"
     CHOSEN = "differs by design: decimal division, microseconds"
     TRINO_FAULT = "Trino has an internal error, a limit or a known bug"
     SAME = "the same values and types, or the same error name"
@@ -63,12 +65,26 @@ def _compare(case: Case, trino: Answer, sandbar: Answer) -> Verdict:
             return Verdict.SAME
         if trino.name in NO_ANSWER:
             return Verdict.TRINO_FAULT
+        if _is_accepted(case, trino, sandbar):
+            return Verdict.ACCEPTED
         if isinstance(sandbar, Failure):
             return Verdict.REFUSED if sandbar.name == "NOT_SUPPORTED" else Verdict.ERROR_NAME
-        return Verdict.ACCEPTED if trino.name in ANALYSIS_ERRORS else Verdict.SILENT
+        return Verdict.SILENT
     if isinstance(sandbar, Failure):
         return Verdict.REFUSED if sandbar.name == "NOT_SUPPORTED" else Verdict.FAILED
     return _judge_rows(case, trino, sandbar)
+
+
+def _is_accepted(case: Case, trino: Failure, sandbar: Answer) -> bool:
+    if isinstance(sandbar, Failure):
+        # A cast that only Sandbar has, of a value that does not convert.
+        is_cast = "Cannot cast" in trino.message and sandbar.name == "INVALID_CAST_ARGUMENT"
+        return is_cast and trino.name == "TYPE_MISMATCH"
+    # Sandbar compares decimals exactly, even where they do not fit their common type.
+    is_comparison = re.search(r" (=|<>|<=?|>=?|IS (NOT )?DISTINCT FROM) ", case.template)
+    is_too_wide = re.match(r"Cannot cast \w+.* to DECIMAL\(38,", trino.message)
+    is_exact = is_comparison and is_too_wide and "CAST" not in case.template
+    return trino.name in ANALYSIS_ERRORS or bool(is_exact)
 
 
 def _judge_rows(case: Case, trino: Rows, sandbar: Rows) -> Verdict:
@@ -94,6 +110,8 @@ def differing_rows(case: Case, trino: Answer, sandbar: Answer) -> list[tuple[int
     is_quotient = " / " in case.template and trino.types != sandbar.types
     # A statistic that should be zero is what is left when large terms cancel.
     near_zero = tolerance if case.family in ("aggregates", "windows") else 0
+    if case.template.startswith("inverse_beta_cdf"):
+        near_zero = 2 * INVERSE_ACCURACY
 
     def same(a: Any, b: Any) -> bool:
         match a, b:

@@ -316,7 +316,7 @@ async fn listings_follow_their_filters() {
     let info = client.get_catalogs().await.unwrap();
     assert_eq!(rows(client, &info).await.unwrap(), ["delta"]);
     let info = client.get_table_types().await.unwrap();
-    assert_eq!(rows(client, &info).await.unwrap(), ["TABLE"]);
+    assert_eq!(rows(client, &info).await.unwrap(), ["TABLE", "VIEW"]);
     let schemas = CommandGetDbSchemas {
         catalog: None,
         db_schema_filter_pattern: Some("t%".into()),

@@ -264,6 +264,16 @@ def test_folders_named_after_their_tables(serve, tmp_path):
         assert (client.run("TABLE t"), files(tmp_path / "default")) == ([(2,)], ["t/.trinoSchema"])
 
 
+def test_a_write_to_a_dropped_table_does_not_reach_its_successor(serve, tmp_path):
+    options = f"--warehouse={tmp_path}", "--set=delta.unique-table-location=false"
+    with serve(*options) as server, connect(server) as first, connect(server) as second:
+        writer, other = Client(first), Client(second)
+        writer.run("CREATE TABLE t (x integer)", "BEGIN", "INSERT INTO t VALUES (1)")
+        other.run("DROP TABLE t", "CREATE TABLE t AS SELECT 'new' AS word")
+        assert writer.outcome("COMMIT") == "TRANSACTION_CONFLICT"
+        assert other.run("TABLE t") == [("new",)]
+
+
 def test_a_server_that_dies_amid_create_leaves_no_table(serve, tmp_path):
     endless = "CREATE TABLE t AS SELECT value, md5(to_utf8(CAST(value AS varchar))) AS hash"
     endless += " FROM generate_series(1, 1000000000000)"

@@ -112,6 +112,7 @@ SAVED = {
     "empty rows": "\n\n" + CLEAN.replace("3,,,", ",,,\n\n  \n3,,,") + "\n,,,\n",
     "title": "Sales report\nJanuary\n\n" + CLEAN,
     "title with a comma": "Sales, January\n" + CLEAN,
+    "two files end to end": CLEAN.replace("3,,,", "\ufeffid,name,price,day\n3,,,"),
     "padded title": "Sales report,,,\n,,,\n" + CLEAN,
     "Excel's note": "sep=;\n" + saved_with(delimiter=";"),
     "trailing delimiter": saved_with(lineterminator=",\n", quoting=csv.QUOTE_ALL),
@@ -142,10 +143,16 @@ def test_a_csv_file_as_it_is_saved_gives_the_clean_rows(load, content):
         ('n\n"1,234"\n', "decimal_separator", "decimal_separator => '.'", [(1234,)]),
         ("n;m\n1,234;x\n", "decimal_separator", "decimal_separator => ','", [(1.234, "x")]),
         ("n;m\n1.234;x\n", "decimal_separator", "decimal_separator => ','", [(1234, "x")]),
+        ("a,b\n1,x\n2\n", "line 3.*null_padding", "null_padding => true", [(1, "x"), (2, None)]),
         ("1,a\n2,b\n", "line 1: '1' looks like a value", "header => false", [(1, "a"), (2, "b")]),
         ("k,2024\na,1\n", "header => true", "header => true", [("a", 1)]),
         ("a,b;c\nd,e;f\n", "',' or by ';'.*delimiter", "delimiter => ';'", [("d,e", "f")]),
-        ("People\nname,town\nAl,Rome\n", "line 2.*title.*skip", "skip => 1", [("Al", "Rome")]),
+        (
+            "People\nname,town\nAl,Rome\n",
+            "line 2.*title.*skip => 1,",
+            "skip => 1",
+            [("Al", "Rome")],
+        ),
         (b"a\nb\nZo\xeb\n", "line 3.*encoding", "encoding => 'latin1'", [("b",), ("Zoë",)]),
         ('a,b\n1,"x\n2,y\n', "line 2.*never closed", "quote => ''", [(1, '"x'), (2, "y")]),
         ('a,b\n1,"x\\"y"\n', "line 2.*escape", "escape => '\\'", [(1, 'x"y')]),
@@ -222,7 +229,7 @@ def test_random_fields_come_back_in_order_across_chunks(load):
 
 @pytest.mark.parametrize("row", ["1", "1,2,3"])
 def test_a_row_of_another_width_is_an_error(load, row):
-    with fails(r"f.csv, line 4: there are \d fields, and 2 in the header"):
+    with fails(r"f.csv, line 4: the header has 2 fields, and this row \d"):
         load.csv(f"a,b\r\n1,2\r\n3,4\r\n{row}\r\n")
 
 
@@ -257,7 +264,7 @@ def test_a_value_that_the_table_cannot_hold_is_named(load, column, value, messag
 
 def test_an_insert_reads_text_as_the_tables_types(load):
     table = load.table("zip varchar, n integer, price decimal(6, 2), day date")
-    path = load.save("zip;n;price;day\n12345;007;1,50;31.01.2024\n1.10;3.0;NA;2024-02-01 00:00\n")
+    path = load.save("zip;n;price;day\n12345;007;1,50;31.01.2024\n1.10;3e0;NA;2024-02-01 00:00\n")
     assert (
         load.run(f"INSERT INTO {table} SELECT * FROM read_csv('{path}', null_string => 'NA')") == 2
     )
@@ -270,6 +277,15 @@ def test_an_insert_reads_text_as_the_tables_types(load):
         load.run(f"INSERT INTO {table} SELECT * FROM read_csv('{swapped}')")
     load.run(f"INSERT INTO {table} BY NAME SELECT * FROM read_csv('{swapped}')")
     assert load.run(f"SELECT zip FROM {table} WHERE n = 1") == [("2",)]
+
+
+def test_whole_numbers_fit_an_integer_however_they_are_written(load):
+    texts = ["12.00", "1e+05", "-1.50e2", ".0", "120e-1", "0.05e2", "9223372036854775807.0"]
+    rows = load.csv("\n".join(["n", *texts]), "types => 'n bigint'")
+    assert rows == [(int(Decimal(text)),) for text in texts]
+    for text in "1e-1", "1e19", "1e2000000000":
+        with fails("line 2, column 'n'"):
+            load.csv(f"n\n{text}", "types => 'n bigint'")
 
 
 def zstd(data):
@@ -425,6 +441,20 @@ def test_parquet_values_that_would_change_are_named(load):
     for content in "x", CLEAN, path.read_bytes()[:-9]:
         with fails("is not valid Parquet"):
             load.read("parquet", load.save(content, "broken.parquet"))
+
+
+def test_damaged_parquet_is_never_an_internal_error(load):
+    columns = {"n": list(range(50)), "s": ["a", "bc"] * 25, "a": [[1, None], None] * 25}
+    whole = load.save_parquet(columns, compression="none", store_schema=False).read_bytes()
+    generator, codes = random.Random(7), set()
+    for _ in range(200):
+        damaged = bytearray(whole)
+        damaged[generator.randrange(len(whole))] = generator.choice([0, 1, 127, 255])
+        try:
+            load.read("parquet", load.save(bytes(damaged), "damaged.parquet"))
+        except psycopg.DatabaseError as error:
+            codes.add(str(error).split(":")[0])
+    assert codes == {"BAD_FILE_FORMAT"}
 
 
 @pytest.mark.parametrize("kind", ["minio", "azurite"])

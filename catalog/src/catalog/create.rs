@@ -11,7 +11,7 @@ use uuid::Uuid;
 use super::folders::{Folder, claims};
 use super::{Catalog, ObjectKind};
 use crate::Catalogs;
-use crate::delta::DeltaTable;
+use crate::delta::{DeltaTable, MetadataTable};
 use crate::metastore::{self, NewEntry, View, folder_name, managed_folder};
 use crate::storage::Trust;
 
@@ -54,6 +54,7 @@ impl Catalog {
         location: Option<&str>,
         catalogs: &Catalogs,
     ) -> Result<NewTable> {
+        ensure_valid(&name.table)?;
         let (schema, mut folder) = (self.schema(&name.schema).await?, folder_name(&name.table)?);
         let (location, siting) = match location {
             Some(location) => (self.storage.admit(location)?, Siting::Given),
@@ -168,7 +169,7 @@ impl Catalog {
     /// Fails unless the schema exists and the name is valid and unused.
     pub async fn ensure_free(&self, name: &TableName) -> Result<()> {
         self.schema(&name.schema).await?;
-        folder_name(&name.table)?;
+        ensure_valid(&name.table)?;
         match self.kind(name).await? {
             None => Ok(()),
             Some(ObjectKind::Table) => Err(metastore::table_exists(name)),
@@ -182,4 +183,16 @@ impl Catalog {
         let warehouse = warehouse.strip_suffix('/').unwrap_or(&warehouse);
         Ok(format!("{warehouse}/{}", folder_name(schema)?))
     }
+}
+
+fn ensure_valid(name: &str) -> Result<()> {
+    if let Some((table, suffix)) = name.rsplit_once('$')
+        && MetadataTable::from_suffix(suffix).is_some()
+    {
+        bail!(
+            InvalidArguments,
+            "Invalid name '{name}': it stands for the {suffix} of table '{table}'"
+        );
+    }
+    folder_name(name).map(drop)
 }

@@ -142,6 +142,8 @@ impl Catalog {
             // Under the lock, so that nobody registers a table that is about to lose its files.
             let deleted = folder.delete(contents.log).await;
             deleted.map_err(|error| left_in(&folder, error))?;
+            self.tables
+                .retain(|(location, _), _| *location != folder.location);
             remains.push((folder, contents.data));
         }
         Ok(remains)

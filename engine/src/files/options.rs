@@ -38,7 +38,7 @@ impl Kind {
         match self {
             Self::Csv => {
                 "path, types, header, delimiter, quote, escape, skip, null_string, date_format, \
-                 decimal_separator, union_by_name, sample_all, encoding, compression"
+                 decimal_separator, null_padding, union_by_name, sample_all, encoding, compression"
             }
             Self::Json => "path, types, date_format, sample_all, encoding, compression",
             Self::Parquet => "path, types, union_by_name",
@@ -58,6 +58,7 @@ pub(super) struct Options {
     pub escape: Option<u8>,
     pub skip: Option<u64>,
     pub null_string: String,
+    pub null_padding: bool,
     pub date_format: Option<String>,
     pub numbers: Option<Numbers>,
     pub union_by_name: bool,
@@ -167,6 +168,7 @@ impl Options {
                 self.skip = Some(lines.ok_or_else(|| invalid("a number of lines"))?);
             }
             "null_string" => self.null_string = text()?.to_owned(),
+            "null_padding" => self.null_padding = flag()?,
             "date_format" => {
                 check_date_format(text()?)?;
                 self.date_format = Some(text()?.to_owned());

@@ -1,6 +1,7 @@
 //! `read_parquet`. The files' columns are matched by name, and their row groups read side by side.
 
 use std::ops::Range;
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -180,6 +181,12 @@ impl Format for Parquet {
         Some(parts.collect())
     }
 
+    fn rows(&self) -> Option<u64> {
+        let files = self.footers.iter().map(|it| it.metadata.metadata());
+        let rows = files.map(|it| it.file_metadata().num_rows().unsigned_abs());
+        Some(rows.fold(0, u64::saturating_add))
+    }
+
     fn read(
         self: Arc<Self>,
         Part { file, row_group }: Part,
@@ -202,7 +209,9 @@ impl Format for Parquet {
             .with_batch_size(BATCH_ROWS)
             .build();
         let batches = futures::future::ready(batches).try_flatten_stream();
-        let decoded = batches.map(move |batch| {
+        // The library panics on some damaged pages.
+        let decoded = AssertUnwindSafe(batches).catch_unwind().map(move |batch| {
+            let batch = batch.unwrap_or_else(|_| Err(damaged()));
             let batch = batch.map_err(|cause| unreadable(&source, &cause))?;
             let decoded = self.decode(file, (&batch, &read), first_row, &columns);
             first_row += batch.num_rows();
@@ -214,8 +223,9 @@ impl Format for Parquet {
 
 impl Footer {
     async fn load(file: Arc<InputFile>) -> Result<Self> {
-        let metadata = Reader(Arc::clone(&file)).get_metadata(None).await;
-        let footer = metadata.and_then(Self::new);
+        let load = async { Self::new(Reader(Arc::clone(&file)).get_metadata(None).await?) };
+        let footer = AssertUnwindSafe(load).catch_unwind().await;
+        let footer = footer.unwrap_or_else(|_| Err(damaged()));
         footer.map_err(|cause| unreadable(&file, &cause))
     }
 
@@ -320,6 +330,10 @@ fn clash(before: &Field, found: &Field, file: &InputFile) -> Error {
     )
 }
 
+fn damaged() -> ParquetError {
+    ParquetError::General("the file is damaged".to_owned())
+}
+
 fn unreadable(file: &InputFile, cause: &ParquetError) -> Error {
     let ours = Error::find_in(cause).cloned();
     ours.unwrap_or_else(|| error!(BadFile, "{} is not valid Parquet: {cause}", file.location))
@@ -339,9 +353,8 @@ impl AsyncFileReader for Reader {
         &mut self,
         ranges: Vec<Range<u64>>,
     ) -> BoxFuture<'_, Result<Vec<Bytes>, ParquetError>> {
-        let file = Arc::clone(&self.0);
         let fetch_all = async move {
-            let fetch = |range| fetch(Arc::clone(&file), range);
+            let fetch = |range| fetch(Arc::clone(&self.0), range);
             let bytes = coalesce_ranges(&ranges, fetch, OBJECT_STORE_COALESCE_DEFAULT).await;
             bytes.map_err(|it| ParquetError::External(it.into()))
         };

@@ -7,7 +7,8 @@ use async_trait::async_trait;
 use datafusion::arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use datafusion::arrow::datatypes::{FieldRef, Schema, SchemaRef};
 use datafusion::catalog::{Session, TableProvider};
-use datafusion::common::ScalarValue;
+use datafusion::common::stats::Precision;
+use datafusion::common::{ScalarValue, Statistics};
 use datafusion::error::{DataFusionError, Result as DataFusionResult};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::{Expr, TableType};
@@ -21,6 +22,11 @@ use sandbar_common::Result;
 use super::{Input, Kind};
 
 pub(super) const BATCH_ROWS: usize = 8192;
+/// A row of two bytes still has a value in every column, so bytes alone do not bound a batch.
+pub(super) const MAX_BATCH_VALUES: usize = 1 << 21;
+
+/// For a guess at the rows of a text, compressed or not, which picks the sides of a join.
+const BYTES_PER_VALUE: u64 = 6;
 
 /// A column that has one value for each file.
 pub(super) type Constant = (FieldRef, ArrayRef);
@@ -43,6 +49,11 @@ pub(super) trait Format: Send + Sync {
 
     /// `None` is one part for each file.
     fn parts(&self) -> Option<Vec<Part>> {
+        None
+    }
+
+    /// `None` if only reading the files tells.
+    fn rows(&self) -> Option<u64> {
         None
     }
 
@@ -97,6 +108,13 @@ impl TableProvider for FileTable {
 
     fn table_type(&self) -> TableType {
         TableType::Temporary
+    }
+
+    fn statistics(&self) -> Option<Statistics> {
+        let bytes: u64 = self.input.files.iter().map(|file| file.meta.size).sum();
+        let guess = bytes / (BYTES_PER_VALUE * self.first_constant().max(1) as u64);
+        let rows = Precision::Inexact(self.format.rows().unwrap_or(guess) as usize);
+        Some(Statistics::new_unknown(&self.schema).with_num_rows(rows))
     }
 
     async fn scan(

@@ -15,7 +15,7 @@ use futures::{Stream, StreamExt, TryStreamExt};
 use memchr::memchr_iter;
 use sandbar_catalog::InputFile;
 use sandbar_catalog::storage::storage_error;
-use sandbar_common::{Error, Result, error};
+use sandbar_common::{Error, Result, bail, error};
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio_util::io::StreamReader;
 
@@ -85,6 +85,10 @@ pub(super) struct Chunk {
 }
 
 impl Chunk {
+    pub fn line(&self, offset: usize) -> u64 {
+        self.first_line + line_breaks(&self.text.as_bytes()[..offset])
+    }
+
     /// The file and the line of this offset.
     pub fn place(&self, offset: usize) -> String {
         place(&self.file, self.first_line, &self.text, offset)
@@ -180,7 +184,7 @@ impl Text {
     pub fn put_back(&mut self, chunk: &Chunk, offset: usize) {
         self.buffer = [&chunk.text[offset..], &self.buffer[self.start..]].concat();
         self.start = 0;
-        self.line = chunk.first_line + line_breaks(&chunk.text.as_bytes()[..offset]);
+        self.line = chunk.line(offset);
     }
 
     fn take(&mut self, length: usize) -> Chunk {
@@ -238,6 +242,13 @@ impl Text {
 
 /// Fails if the file has changed since it was listed.
 pub(super) async fn fetch(file: Arc<InputFile>, range: Range<u64>) -> Result<Bytes> {
+    if range.start > range.end || range.end > file.meta.size {
+        let location = &file.location;
+        bail!(BadFile, "{location} is damaged: it points beyond its end");
+    }
+    if range.is_empty() {
+        return Ok(Bytes::new());
+    }
     let options = GetOptions {
         range: Some(range.into()),
         if_match: file.meta.e_tag.clone(),

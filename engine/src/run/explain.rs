@@ -35,12 +35,13 @@ impl Request {
             .pipeline
             .optimize(analyzed.plan, self.start_time)
             .await?;
-        Ok(self.show_plan(plan, analyze.then(|| began.elapsed())))
+        Ok(self.show_plan(None, plan, analyze.then(|| began.elapsed())))
     }
 
     /// With the time that `planning` took, this also runs the plan and shows what it did.
     pub(super) fn show_plan(
         &self,
+        heading: Option<String>,
         plan: Arc<dyn ExecutionPlan>,
         planning: Option<Duration>,
     ) -> Output {
@@ -51,7 +52,7 @@ impl Request {
             ..
         } = Output::new(plan.schema(), Arc::clone(&plan), task);
         let report = async move {
-            let mut lines = Vec::new();
+            let mut lines = Vec::from_iter(heading);
             if let Some(planning) = planning {
                 let (began, mut rows) = (Instant::now(), 0);
                 while let Some(batch) = batches.try_next().await? {

@@ -154,8 +154,8 @@ impl Request {
             }
             Statement::Write(write) => return self.write(write).await,
             Statement::ExplainWrite(write) => {
-                let plan = self.explain_write(write).await?;
-                return Ok(Response::Rows(self.show_plan(plan, None)));
+                let (heading, plan) = self.explain_write(write).await?;
+                return Ok(Response::Rows(self.show_plan(Some(heading), plan, None)));
             }
             Statement::Maintain(maintenance) => return self.maintain(maintenance).await,
             Statement::Ddl(ddl) => return self.define(ddl).await,

@@ -46,8 +46,8 @@ impl Request {
         self.plan_write(write, &table, &types).await.map(drop)
     }
 
-    /// The plan of the rows that the statement would add or change.
-    pub async fn explain_write(&self, write: &Write) -> Result<Arc<dyn ExecutionPlan>> {
+    /// What the statement would do, and the plan of the rows that it would do that with.
+    pub async fn explain_write(&self, write: &Write) -> Result<(String, Arc<dyn ExecutionPlan>)> {
         let table = self.read_target(write).await?;
         let Planned::Ready(plan) = self.plan_write(write, &table, &self.types()).await? else {
             bail!(
@@ -55,7 +55,17 @@ impl Request {
                 "EXPLAIN cannot show a statement that adds columns"
             );
         };
-        self.physical(&self.bound(*plan)?, &self.pipeline).await
+        let verb = match plan.method {
+            Method::Append => "Add these rows to",
+            Method::Overwrite(_) | Method::OverwriteTouched => "With these rows, overwrite",
+            Method::ChangeRows {
+                is_by_partition: true,
+            } => "Without reading them, remove the files of these rows from",
+            Method::ChangeRows { .. } => "Change these rows of",
+        };
+        let heading = format!("{verb} {}", self.qualify(&write.table)?);
+        let rows = self.physical(&self.bound(*plan)?, &self.pipeline).await?;
+        Ok((heading, rows))
     }
 
     /// Gives the number of rows that were added, changed or deleted.

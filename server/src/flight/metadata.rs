@@ -44,6 +44,7 @@ pub fn sql_info(command: CommandGetSqlInfo) -> Result<RecordBatch> {
 pub fn table_types(command: CommandGetTableTypes) -> Result<RecordBatch> {
     let mut types = command.into_builder();
     types.append("TABLE");
+    types.append("VIEW");
     types.build().map_err(internal)
 }
 
@@ -75,12 +76,13 @@ pub async fn tables(session: &Arc<Session>, command: CommandGetTables) -> Result
     .into_builder();
     for catalog in catalog_names(session, command.catalog.as_deref()).await? {
         let sql = format!(
-            "SELECT table_schema, table_name FROM {}.information_schema.tables",
+            "SELECT table_schema, table_name, table_type FROM {}.information_schema.tables",
             quote_identifier(&catalog)
         );
-        for [schema, table] in select(session, &sql).await? {
+        for [schema, table, kind] in select(session, &sql).await? {
+            let kind = kind.trim_start_matches("BASE ");
             matching
-                .append(&catalog, schema, table, "TABLE", &Schema::empty())
+                .append(&catalog, schema, table, kind, &Schema::empty())
                 .map_err(internal)?;
         }
     }

@@ -1,6 +1,7 @@
 //! Every function that SQL can name, by family. None of DataFusion's is reachable by its own name:
 //! one that gives Trino's answer is called from a definition here.
 
+mod address;
 mod aggregate;
 mod approx;
 mod array;
@@ -32,7 +33,7 @@ pub(crate) use crate::Session;
 pub(crate) use datetime::Clock;
 pub(crate) use framework::*;
 pub use reference::{FunctionSummary, listing};
-pub(crate) use window::Pattern;
+pub(crate) use window::{Edge, Pattern, VaryingFrame};
 
 pub(crate) static REGISTRY: LazyLock<Registry> = LazyLock::new(|| {
     let mut registry = Registry::default();
@@ -51,6 +52,7 @@ pub(crate) static REGISTRY: LazyLock<Registry> = LazyLock::new(|| {
         map::define,
         lambda::define,
         json::define,
+        address::define,
         aggregate::define,
         approx::define,
         window::define,

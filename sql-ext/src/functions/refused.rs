@@ -28,10 +28,6 @@ pub(super) fn define(registry: &mut Registry) {
         &["bar", "color", "render", "rgb"],
     );
     registry.refuse(
-        "The type time with time zone is not supported. Use localtime",
-        &["current_time"],
-    );
-    registry.refuse(
         "Machine learning is not supported",
         &[
             "classify",

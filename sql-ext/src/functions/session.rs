@@ -31,6 +31,12 @@ pub(super) fn define(registry: &mut Registry) {
             call.map(|(): ()| Ok(call.session.schema.as_deref()))
         });
     registry
+        .function(
+            "current_path",
+            "The schemas that are searched for functions, of which there are none.",
+        )
+        .scalar("() -> varchar", |call| call.map(|(): ()| Ok("")));
+    registry
         .function("version", "The server's name and version.")
         .scalar("() -> varchar", |call| {
             call.map(|(): ()| Ok(concat!("Sandbar ", env!("CARGO_PKG_VERSION"))))

@@ -1,6 +1,6 @@
-//! `CAST` and `TRY_CAST`. sqlparser cannot read Trino's nested types, so a type is kept as its text.
+//! `CAST`, `TRY_CAST` and `IPADDRESS '..'`. sqlparser cannot read Trino's nested types, so a type is kept as its text.
 
-use datafusion::sql::sqlparser::ast::{CastKind, DataType, Expr, Ident};
+use datafusion::sql::sqlparser::ast::{CastKind, DataType, Expr, Ident, TypedString};
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::Token;
@@ -33,6 +33,21 @@ pub(crate) fn parse_cast(parser: &mut Parser) -> Option<Result<Expr, ParserError
             format: None,
         })
     }))
+}
+
+/// Parses the literal of an IP address, if one is next.
+pub(crate) fn parse_address(parser: &mut Parser) -> Option<Result<Expr, ParserError>> {
+    let is_text = matches!(
+        parser.peek_nth_token_ref(1).token,
+        Token::SingleQuotedString(_)
+    );
+    (is_text && super::sql_json::eat(parser, "ipaddress")).then(|| {
+        Ok(Expr::TypedString(TypedString {
+            data_type: DataType::Custom(vec![Ident::new("IPADDRESS")].into(), Vec::new()),
+            value: parser.parse_value()?,
+            uses_odbc_syntax: false,
+        }))
+    })
 }
 
 /// Consumes the type, and the parenthesis that ends the cast.

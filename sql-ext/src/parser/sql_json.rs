@@ -149,7 +149,11 @@ fn path_invocation(parser: &mut Parser, span: Span) -> Parsed<Vec<Expr>> {
         })?,
         false => null(),
     };
-    Ok(vec![input, path, parameters])
+    Ok(vec![
+        call("$json_input", span, vec![input]),
+        path,
+        parameters,
+    ])
 }
 
 /// A row of the key, the format and the value of each item; NULL if there are none.

@@ -5,17 +5,18 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::{DataType, SchemaRef};
 use datafusion::common::{Result, TableReference};
 use datafusion::config::ConfigOptions;
-use datafusion::datasource::cte_worktable::CteWorkTable;
 use datafusion::datasource::provider_as_source;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::planner::{ContextProvider, ExprPlanner, RelationPlanner};
 use datafusion::logical_expr::{AggregateUDF, HigherOrderUDF, ScalarUDF, TableSource, WindowUDF};
 use sandbar_common::bail;
 
+use super::work_table::WorkTable;
 use crate::semantics::Expressions;
 
 pub(super) struct Context<'a> {
     state: &'a SessionState,
+    max_recursion_depth: u32,
     expressions: Arc<dyn ExprPlanner>,
     relation_planners: Vec<Arc<dyn RelationPlanner>>,
 }
@@ -28,6 +29,7 @@ impl<'a> Context<'a> {
     ) -> Self {
         Self {
             state,
+            max_recursion_depth: expressions.session.max_recursion_depth,
             expressions: Arc::new(expressions),
             relation_planners,
         }
@@ -40,9 +42,8 @@ impl ContextProvider for Context<'_> {
     }
 
     fn create_cte_work_table(&self, name: &str, schema: SchemaRef) -> Result<Arc<dyn TableSource>> {
-        Ok(provider_as_source(Arc::new(CteWorkTable::new(
-            name, schema,
-        ))))
+        let table = WorkTable::new(name, schema, self.max_recursion_depth);
+        Ok(provider_as_source(Arc::new(table)))
     }
 
     fn get_expr_planners(&self) -> &[Arc<dyn ExprPlanner>] {

@@ -1,20 +1,23 @@
-//! The items of `FROM` that DataFusion lacks or misreads: `UNNEST`, `LATERAL` and `TABLESAMPLE`.
+//! The items of `FROM` that DataFusion lacks or misreads: `UNNEST`, `LATERAL`, `TABLESAMPLE`, and
+//! subqueries whose names repeat.
 
 use std::sync::Arc;
 
-use datafusion::common::{DFSchema, Result, ScalarValue};
+use datafusion::common::{Column, DFSchema, Result, ScalarValue};
 use datafusion::functions::expr_fn::random;
 use datafusion::logical_expr::planner::{
     PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning,
 };
-use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, lit};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, lit};
 use datafusion::sql::sqlparser::ast::{
     TableFactor, TableSample, TableSampleKind, TableSampleMethod, TableSampleQuantity,
 };
+use itertools::Itertools;
 use sandbar_common::bail;
 
 use super::unnest;
 use crate::Session;
+use crate::rewrite::names;
 use crate::semantics::{Builder, mark_lateral};
 use crate::types::Type;
 
@@ -48,6 +51,13 @@ impl RelationPlanner for Factors {
                 *lateral = false;
                 planned(mark_lateral(context.plan(factor)?), None)
             }
+            TableFactor::Derived { ref mut alias, .. }
+            | TableFactor::NestedJoin { ref mut alias, .. }
+                if alias.is_some() =>
+            {
+                let alias = alias.take();
+                planned(with_settled_names(context.plan(factor)?)?, alias)
+            }
             TableFactor::UNNEST {
                 alias,
                 array_exprs,
@@ -65,6 +75,20 @@ impl RelationPlanner for Factors {
             other => Ok(RelationPlanning::Original(Box::new(other))),
         }
     }
+}
+
+fn with_settled_names(plan: LogicalPlan) -> Result<LogicalPlan> {
+    let (columns, settled) = (plan.schema().columns(), names::settled(plan.schema()));
+    let keeps_name = |(column, name): (&Column, &String)| {
+        column.name == *name || names::written(name) == names::UNNAMED
+    };
+    if columns.iter().zip(&settled).all(keeps_name) && columns.iter().map(Column::name).all_unique()
+    {
+        return Ok(plan);
+    }
+    let renamed = columns.into_iter().zip(settled);
+    let renamed = renamed.map(|(column, name)| Expr::Column(column).alias(name));
+    LogicalPlanBuilder::from(plan).project(renamed)?.build()
 }
 
 impl Factors {

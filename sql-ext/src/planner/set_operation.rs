@@ -1,12 +1,8 @@
 //! `VALUES`, `UNION`, `INTERSECT` and `EXCEPT`, whose columns get the common type of their parts.
 
-use std::collections::HashSet;
-use std::convert::Infallible;
-use std::mem;
-use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use datafusion::common::{Column, DFSchema, Result};
+use datafusion::common::{Column, DFSchema, JoinType, Result};
 use datafusion::functions_window::expr_fn::row_number;
 use datafusion::logical_expr::planner::{
     PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning,
@@ -14,95 +10,14 @@ use datafusion::logical_expr::planner::{
 use datafusion::logical_expr::{
     Expr, ExprFunctionExt, LogicalPlan, LogicalPlanBuilder, Union, Values,
 };
-use datafusion::sql::sqlparser::ast::{
-    self, Query, SetExpr, SetOperator, SetQuantifier, TableFactor, VisitMut, VisitorMut,
-};
-use datafusion::sql::sqlparser::dialect::GenericDialect;
-use datafusion::sql::sqlparser::parser::Parser;
+use datafusion::sql::sqlparser::ast::{self, SetExpr, SetOperator, SetQuantifier, TableFactor};
 use sandbar_common::bail;
 
+use super::expose::{derived, is_ours};
 use crate::Session;
-use crate::rewrite::reads;
-use crate::semantics::Builder;
+use crate::rewrite::names;
+use crate::semantics::{Builder, identity};
 use crate::types::{Type, Typed};
-
-/// A relation planner is shown only what is in `FROM`, so this moves them there.
-pub(super) fn expose(tree: &mut Query) {
-    let ControlFlow::Continue(()) = tree.visit(&mut Exposer::default());
-}
-
-#[derive(Default)]
-struct Exposer {
-    /// The queries whose `UNION` is a recursion, which DataFusion has to see.
-    recursive: HashSet<*const Query>,
-}
-
-impl VisitorMut for Exposer {
-    type Break = Infallible;
-
-    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Infallible> {
-        for cte in query
-            .with
-            .iter()
-            .filter(|with| with.recursive)
-            .flat_map(|with| &with.cte_tables)
-        {
-            if reads(&cte.query, &cte.alias.name.value) {
-                self.recursive.insert(cte.query.as_ref());
-            }
-        }
-        ControlFlow::Continue(())
-    }
-
-    fn post_visit_query(&mut self, query: &mut Query) -> ControlFlow<Infallible> {
-        let is_recursive = self.recursive.remove(&(query as *const Query));
-        match query.body.as_mut() {
-            SetExpr::SetOperation { left, right, .. } if is_recursive => {
-                [left, right].into_iter().for_each(|side| select_from(side))
-            }
-            body => select_from(body),
-        }
-        ControlFlow::Continue(())
-    }
-}
-
-fn is_ours(body: &SetExpr) -> bool {
-    matches!(body, SetExpr::Values(_) | SetExpr::SetOperation { .. })
-}
-
-fn select_from(body: &mut SetExpr) {
-    if is_ours(body)
-        && let Ok(select) = Parser::new(&GenericDialect)
-            .try_with_sql("SELECT * FROM t")
-            .and_then(|mut it| it.parse_select())
-    {
-        let inner = mem::replace(body, SetExpr::Select(Box::new(select)));
-        if let SetExpr::Select(select) = body {
-            select.from[0].relation = derived(inner);
-        }
-    }
-}
-
-fn derived(body: SetExpr) -> TableFactor {
-    let subquery = Query {
-        with: None,
-        body: Box::new(body),
-        order_by: None,
-        limit_clause: None,
-        fetch: None,
-        locks: Vec::new(),
-        for_clause: None,
-        settings: None,
-        format_clause: None,
-        pipe_operators: Vec::new(),
-    };
-    TableFactor::Derived {
-        lateral: false,
-        subquery: Box::new(subquery),
-        alias: None,
-        sample: None,
-    }
-}
 
 #[derive(Debug)]
 pub(super) struct SetOperations(pub Arc<Session>);
@@ -239,7 +154,7 @@ impl SetOperations {
             ..
         } = body
         else {
-            return context.plan(derived(body));
+            return context.plan(derived(body, None));
         };
         let is_all = match quantifier {
             SetQuantifier::All => true,
@@ -266,7 +181,7 @@ impl SetOperations {
         };
         let parts = [first].into_iter().chain(parts.into_iter().rev());
         let parts: Vec<_> = parts
-            .map(|part| context.plan(derived(part)))
+            .map(|part| context.plan(derived(part, None)))
             .collect::<Result<_>>()?;
         let mut parts = self.align(parts, operator)?;
         if operator == SetOperator::Union {
@@ -277,19 +192,14 @@ impl SetOperations {
                 all.distinct()?.build()
             };
         }
-        let combine = if operator == SetOperator::Intersect {
-            LogicalPlanBuilder::intersect
-        } else {
-            LogicalPlanBuilder::except
-        };
         let (left, right) = (parts.remove(0), parts.remove(0));
         let columns = left.schema().columns();
         let right = LogicalPlanBuilder::from(right).alias("$right")?.build()?;
         // With the copies of each row numbered, bags combine as sets do.
         let combined = if is_all {
-            combine(numbered(left)?, numbered(right)?, true)?
+            combine(operator, numbered(left)?, numbered(right)?, true)?
         } else {
-            combine(left, right, false)?
+            combine(operator, left, right, false)?
         };
         let found = combined.schema().columns().into_iter().zip(columns);
         let columns: Vec<_> = found
@@ -309,23 +219,7 @@ impl SetOperations {
         };
         let types = self.column_types(parts.iter().map(types_of), &operator.to_string())?;
         let is_joined = operator != SetOperator::Union;
-        if is_joined && types.iter().any(Type::has_zone_per_value) {
-            bail!(
-                NotSupported,
-                "{operator} cannot compare timestamps whose zones may differ. Give them one with AT TIME ZONE"
-            );
-        }
-        let mut taken = HashSet::new();
-        let names = parts[0]
-            .schema()
-            .fields()
-            .iter()
-            .enumerate()
-            .map(|(position, field)| match taken.insert(field.name()) {
-                true => field.name().clone(),
-                false => format!("{}:{position}", field.name()),
-            });
-        let names: Vec<_> = names.collect();
+        let names = names::settled(parts[0].schema());
         let aligned = parts.into_iter().map(|part| {
             let builder = Builder::new(&self.0, part.schema());
             let mut columns = Vec::new();
@@ -334,7 +228,11 @@ impl SetOperations {
                 let value = builder.cast(builder.typed(Expr::Column(column))?, ty)?;
                 columns.push(
                     builder
-                        .output_in_layout(if is_joined { builder.key(value) } else { value })
+                        .output_in_layout(if is_joined && !ty.has_zone_per_value() {
+                            builder.key(value)
+                        } else {
+                            value
+                        })
                         .alias(name),
                 );
             }
@@ -353,6 +251,43 @@ fn union(mut parts: Vec<LogicalPlan>) -> Result<LogicalPlan> {
     )?))
 }
 
+/// Such columns keep their zones, so they are matched by their identities.
+fn has_zones(plan: &LogicalPlan) -> bool {
+    let mut fields = plan.schema().fields().iter();
+    fields.any(|field| Type::of(field).has_zone_per_value())
+}
+
+fn identities(plan: &LogicalPlan) -> impl Iterator<Item = Expr> + use<> {
+    let columns = plan.schema().columns().into_iter();
+    columns.map(|column| identity(Expr::Column(column)))
+}
+
+/// `INTERSECT` or `EXCEPT` of sets.
+fn combine(
+    operator: SetOperator,
+    left: LogicalPlan,
+    right: LogicalPlan,
+    is_distinct_already: bool,
+) -> Result<LogicalPlan> {
+    let join_type = match (operator, has_zones(&left)) {
+        (SetOperator::Intersect, false) => {
+            return LogicalPlanBuilder::intersect(left, right, is_distinct_already);
+        }
+        (_, false) => return LogicalPlanBuilder::except(left, right, is_distinct_already),
+        (SetOperator::Intersect, true) => JoinType::LeftSemi,
+        (_, true) => JoinType::LeftAnti,
+    };
+    let mut left = LogicalPlanBuilder::from(left);
+    if !is_distinct_already {
+        left = left.distinct()?;
+    }
+    let left = left.alias("$left")?;
+    let right = LogicalPlanBuilder::from(right).alias("$other")?.build()?;
+    let keys = identities(left.plan()).zip(identities(&right));
+    left.join_on(right, join_type, keys.map(|(own, other)| own.eq(other)))?
+        .build()
+}
+
 fn numbered(plan: LogicalPlan) -> Result<LogicalPlan> {
     let columns: Vec<_> = plan
         .schema()
@@ -361,7 +296,11 @@ fn numbered(plan: LogicalPlan) -> Result<LogicalPlan> {
         .map(Expr::Column)
         .collect();
     let number = row_number()
-        .partition_by(columns.clone())
+        .partition_by(if has_zones(&plan) {
+            identities(&plan).collect()
+        } else {
+            columns.clone()
+        })
         .build()?
         .alias("$copy");
     let number_column = Expr::Column(Column::from_name("$copy"));

@@ -1,6 +1,7 @@
 //! `JOIN ... USING` and `NATURAL JOIN`. DataFusion keeps both sides' keys and shows the one whose
 //! table sorts first, which in an outer join can be the side that is NULL.
 
+use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use datafusion::common::{Column, DFSchema, JoinType, Result, TableReference};
@@ -9,7 +10,8 @@ use datafusion::logical_expr::planner::{
 };
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Operator};
 use datafusion::sql::sqlparser::ast::{
-    Join, JoinConstraint, JoinOperator, TableFactor, TableWithJoins,
+    Join, JoinConstraint, JoinOperator, Query, Select, SelectItem, TableFactor, TableWithJoins,
+    Visit, Visitor,
 };
 use sandbar_common::bail;
 
@@ -17,7 +19,38 @@ use crate::Session;
 use crate::semantics::Builder;
 
 #[derive(Debug)]
-pub(super) struct UsingJoin(pub Arc<Session>);
+pub(super) struct UsingJoin {
+    session: Arc<Session>,
+    /// In Trino a key belongs to neither table, so `t.*` leaves it out. Where the statement has no
+    /// such wildcard, `t.key` can work as it does in Postgres.
+    detaches_keys: bool,
+}
+
+/// Finds a `t.*` beside a join in parentheses, which by now each of these joins is.
+struct WildcardSearch;
+
+impl Visitor for WildcardSearch {
+    type Break = ();
+
+    fn pre_visit_select(&mut self, select: &Select) -> ControlFlow<()> {
+        let is_qualified = |item: &SelectItem| matches!(item, SelectItem::QualifiedWildcard(..));
+        let is_nested =
+            |from: &TableWithJoins| matches!(from.relation, TableFactor::NestedJoin { .. });
+        match select.projection.iter().any(is_qualified) && select.from.iter().any(is_nested) {
+            true => ControlFlow::Break(()),
+            false => ControlFlow::Continue(()),
+        }
+    }
+}
+
+impl UsingJoin {
+    pub fn new(session: &Arc<Session>, tree: &Query) -> Self {
+        Self {
+            session: Arc::clone(session),
+            detaches_keys: tree.visit(&mut WildcardSearch).is_break(),
+        }
+    }
+}
 
 pub(crate) fn applies_to(join: &Join) -> bool {
     parts(join).is_some()
@@ -67,8 +100,7 @@ impl RelationPlanner for UsingJoin {
             let left = context.plan(nested(from, None))?;
             let right = context.plan(join.relation.clone())?;
             let keys = key_names(constraint, left.schema(), right.schema())?;
-            let planned =
-                PlannedRelation::new(plan(&self.0, left, right, join_type, &keys)?, alias);
+            let planned = PlannedRelation::new(plan(self, left, right, join_type, &keys)?, alias);
             return Ok(RelationPlanning::Planned(Box::new(planned)));
         }
         // The inner part comes back here, now ending in its `USING` join.
@@ -101,14 +133,14 @@ fn key_names(
 
 /// The output has each key once, then the left side's other columns, then the right side's.
 fn plan(
-    session: &Arc<Session>,
+    planner: &UsingJoin,
     left: LogicalPlan,
     right: LogicalPlan,
     join_type: JoinType,
     keys: &[String],
 ) -> Result<LogicalPlan> {
     let schema = left.schema().join(right.schema())?;
-    let builder = Builder::new(session, &schema);
+    let builder = Builder::new(&planner.session, &schema);
     let (mut conditions, mut output) = (Vec::new(), Vec::new());
     for key in keys {
         let column = |side: &LogicalPlan| -> Result<Expr> {
@@ -131,7 +163,7 @@ fn plan(
             _ => keys.remove(0),
         };
         output.push(match builder.output(shown) {
-            column @ Expr::Column(_) => column,
+            column @ Expr::Column(_) if !planner.detaches_keys => column,
             // DataFusion lets no name be both with and without a table, and the next join has it with one.
             converted => converted.alias_qualified(
                 Some(TableReference::bare(format!("$using {}", column(&left)?))),

@@ -8,12 +8,12 @@ use datafusion::sql::sqlparser::ast::{
     JoinConstraint, JoinOperator, Query, Select, SelectItem, SetExpr, TableFactor, TableWithJoins,
     UnaryOperator, Value, ValueWithSpan, Visit, Visitor,
 };
-use sandbar_common::{Error, Result, bail};
+use sandbar_common::{Error, Result, bail, error};
 
 use super::{flow, outcome};
-use crate::parser::limits::{MAX_DEPTH, MAX_JOINED_TABLES, too_deep};
+use crate::parser::limits::{MAX_DEPTH, MAX_JOINED_TABLES, MAX_SUBQUERY_LEVELS, too_deep};
 
-pub(super) fn check(tree: &impl Visit) -> Result<()> {
+pub(crate) fn check(tree: &impl Visit) -> Result<()> {
     outcome(tree.visit(&mut Checker::default()))
 }
 
@@ -21,6 +21,8 @@ pub(super) fn check(tree: &impl Visit) -> Result<()> {
 struct Checker {
     /// The depth of each node that encloses the current one.
     depths: Vec<usize>,
+    /// How many of those nodes are subqueries in expressions.
+    subqueries: usize,
 }
 
 impl Checker {
@@ -70,6 +72,13 @@ impl Visitor for Checker {
     }
 
     fn pre_visit_expr(&mut self, expr: &Expr) -> ControlFlow<Error> {
+        self.subqueries += usize::from(is_subquery(expr));
+        if self.subqueries > MAX_SUBQUERY_LEVELS {
+            return ControlFlow::Break(error!(
+                QueryTextTooLarge,
+                "Subqueries in expressions can nest at most {MAX_SUBQUERY_LEVELS} levels deep"
+            ));
+        }
         self.enter(Ok(match expr {
             Expr::CompoundFieldAccess { access_chain, .. } => access_chain.len(),
             Expr::CompoundIdentifier(parts) => parts.len(),
@@ -80,12 +89,20 @@ impl Visitor for Checker {
     /// A refusal prints the expression, which is safe only once its height is known.
     fn post_visit_expr(&mut self, expr: &Expr) -> ControlFlow<Error> {
         flow(check_expr(expr))?;
+        self.subqueries -= usize::from(is_subquery(expr));
         self.leave()
     }
 
     fn pre_visit_value(&mut self, value: &ValueWithSpan) -> ControlFlow<Error> {
         flow(check_value(&value.value))
     }
+}
+
+fn is_subquery(expr: &Expr) -> bool {
+    matches!(
+        expr,
+        Expr::Subquery(_) | Expr::InSubquery { .. } | Expr::Exists { .. }
+    )
 }
 
 fn refuse_any<const N: usize>(clauses: [(bool, &str); N]) -> Result<()> {

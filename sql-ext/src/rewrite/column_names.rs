@@ -7,10 +7,11 @@ use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
     AccessExpr, Distinct, Expr, Ident, OrderByKind, Query, Select, SelectItem, SetExpr,
-    TableFactor, Value, VisitMut, VisitorMut,
+    TableFactor, Value, VisitMut, VisitorMut, visit_expressions,
 };
 
 use super::factors;
+use super::names::{UNNAMED, numbered, written};
 use crate::parser::Spellings;
 
 /// From a column's name in the plan to the name that the client sees.
@@ -24,18 +25,19 @@ pub(crate) struct ColumnNames {
 
 impl ColumnNames {
     pub(crate) fn shown(&self, planned: &str, position: usize) -> String {
-        match self.shown.get(planned) {
-            Some(Some(written)) => written.clone(),
-            None if !self.are_all_unnamed && !is_positional(planned) => planned.to_owned(),
+        let name = written(planned);
+        match self.shown.get(planned).or_else(|| self.shown.get(name)) {
+            Some(Some(spelling)) => spelling.clone(),
+            None if !self.are_all_unnamed && !is_positional(name) => name.to_owned(),
             _ => format!("_col{position}"),
         }
     }
 }
 
-/// Whether it is the name that `VALUES` or `UNNEST` gives a column, by its position there.
+/// Whether it stands for no name, as that does which `VALUES` or `UNNEST` gives a column.
 fn is_positional(name: &str) -> bool {
-    name.strip_prefix("_col")
-        .is_some_and(|position| position.parse::<usize>().is_ok())
+    name.strip_prefix(UNNAMED)
+        .is_some_and(|position| position.bytes().all(|byte| byte.is_ascii_digit()))
 }
 
 pub(super) fn assign(tree: &mut Query, spellings: &Spellings) -> ColumnNames {
@@ -43,12 +45,10 @@ pub(super) fn assign(tree: &mut Query, spellings: &Spellings) -> ColumnNames {
         spellings,
         names: ColumnNames::default(),
     };
-    match first_body(&mut tree.body) {
-        SetExpr::Select(select) => namer.separate_from_wildcards(select),
-        _ => namer.names.are_all_unnamed = true,
-    }
+    namer.names.are_all_unnamed = !matches!(first_body(&mut tree.body), SetExpr::Select(_));
     let ControlFlow::Continue(()) = tree.visit(&mut namer);
-    namer.keep_spellings(tree);
+    let is_settled = tree.body.as_select().is_none();
+    namer.keep_spellings(tree, is_settled);
     namer.names
 }
 
@@ -68,38 +68,28 @@ struct Namer<'a> {
 
 impl Namer<'_> {
     /// An alias that nothing else in the statement has.
-    fn invent(&mut self, written: Option<&Ident>) -> Ident {
-        let stem = written.map_or("_col", |name| &name.value);
-        let unique = format!("{stem}#{}", self.names.shown.len());
-        let written = written.map(|name| self.spellings.of(name).to_owned());
-        self.names.shown.insert(unique.clone(), written);
+    fn invent(&mut self, name: Option<&Ident>) -> Ident {
+        let stem = name.map_or(UNNAMED, |name| &name.value);
+        let unique = numbered(stem, self.names.shown.len());
+        let spelling = name.map(|name| self.spellings.of(name).to_owned());
+        self.names.shown.insert(unique.clone(), spelling);
         Ident::with_quote('"', unique)
     }
 
-    /// In `SELECT *, a`, the wildcard may bring `a` too.
-    fn separate_from_wildcards(&mut self, select: &mut Select) {
-        if !select.projection.iter().any(is_wildcard) {
-            return;
-        }
-        for item in &mut select.projection {
-            if let SelectItem::UnnamedExpr(expr) = item {
-                let alias = self.invent(own_name(expr));
-                set_alias(item, alias);
-            }
-        }
-    }
-
-    /// Records how the names that reach the client were written, through wildcards too.
-    fn keep_spellings(&mut self, query: &mut Query) {
+    /// Records how the names that reach the client were written, through wildcards too. Those of a
+    /// query that is a relation have lost their numbers by then.
+    fn keep_spellings(&mut self, query: &mut Query, is_settled: bool) {
         let SetExpr::Select(select) = first_body(&mut query.body) else {
             return;
         };
         for name in select.projection.iter().filter_map(item_name) {
-            let written = || Some(self.spellings.of(name).to_owned());
-            self.names
-                .shown
-                .entry(name.value.clone())
-                .or_insert_with(written);
+            let spelling = match self.names.shown.get(&name.value) {
+                Some(spelling) if is_settled => spelling.clone(),
+                Some(_) => continue,
+                None => Some(self.spellings.of(name).to_owned()),
+            };
+            let name = written(&name.value).to_owned();
+            self.names.shown.entry(name).or_insert(spelling);
         }
         if !select.projection.iter().any(is_wildcard) {
             return;
@@ -110,13 +100,13 @@ impl Namer<'_> {
             let joined = from.joins.iter_mut().map(|join| &mut join.relation);
             for factor in std::iter::once(&mut from.relation).chain(joined) {
                 if let TableFactor::Derived { subquery, .. } = factor {
-                    self.keep_spellings(subquery);
+                    self.keep_spellings(subquery, true);
                 }
             }
         }
         if let Some(with) = query.with.as_mut().filter(|_| reads_named_relation) {
             for cte in with.cte_tables.iter_mut().rev() {
-                self.keep_spellings(&mut cte.query);
+                self.keep_spellings(&mut cte.query, true);
             }
         }
     }
@@ -124,6 +114,30 @@ impl Namer<'_> {
 
 impl VisitorMut for Namer<'_> {
     type Break = std::convert::Infallible;
+
+    /// In `SELECT -a AS a FROM t ORDER BY t.a`, DataFusion cannot have both `a` and `t.a`.
+    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Self::Break> {
+        let (SetExpr::Select(select), Some(order_by)) = (query.body.as_mut(), &query.order_by)
+        else {
+            return ControlFlow::Continue(());
+        };
+        let mut qualified = HashSet::new();
+        visit_expressions(order_by, |part| -> ControlFlow<Self::Break> {
+            if let Expr::CompoundIdentifier(parts) = part {
+                qualified.extend(parts.last().map(|name| name.value.clone()));
+            }
+            ControlFlow::Continue(())
+        })?;
+        for item in &mut select.projection {
+            if let SelectItem::ExprWithAlias { expr, alias } = item
+                && qualified.contains(&alias.value)
+                && own_name(expr).is_none_or(|own| own.value != alias.value)
+            {
+                *alias = self.invent(Some(&*alias));
+            }
+        }
+        ControlFlow::Continue(())
+    }
 
     /// Under `DISTINCT`, DataFusion cannot match a sort key such as `count(*)` to an aliased item.
     fn post_visit_query(&mut self, query: &mut Query) -> ControlFlow<Self::Break> {
@@ -136,12 +150,22 @@ impl VisitorMut for Namer<'_> {
                 .iter_mut()
                 .filter(|key| !matches!(key.expr, Expr::Identifier(_) | Expr::Value(_)))
             {
-                let alias = select.projection.iter().find_map(|item| match item {
-                    SelectItem::ExprWithAlias { expr, alias } if *expr == key.expr => Some(alias),
+                let mut items = select.projection.iter().zip(1..);
+                let same = items.find_map(|(item, position)| match item {
+                    SelectItem::ExprWithAlias { expr, alias } if *expr == key.expr => {
+                        Some((alias, position))
+                    }
                     _ => None,
                 });
-                if let Some(alias) = alias {
-                    key.expr = Expr::Identifier(alias.clone());
+                // A wildcard hides the positions, and makes the aliases unique.
+                match same {
+                    Some((alias, _)) if select.projection.iter().any(is_wildcard) => {
+                        key.expr = Expr::Identifier(alias.clone())
+                    }
+                    Some((_, position)) => {
+                        key.expr = Expr::value(Value::Number(usize::to_string(&position), false))
+                    }
+                    None => {}
                 }
             }
         }
@@ -149,6 +173,8 @@ impl VisitorMut for Namer<'_> {
     }
 
     fn post_visit_select(&mut self, select: &mut Select) -> ControlFlow<Self::Break> {
+        // A wildcard may bring any name.
+        let has_wildcard = select.projection.iter().any(is_wildcard);
         let mut taken = HashSet::new();
         for item in select
             .projection
@@ -156,7 +182,8 @@ impl VisitorMut for Namer<'_> {
             .filter(|item| !is_wildcard(item))
         {
             let alias = match item_name(item) {
-                Some(name) if taken.insert(name.value.clone()) => name.clone(),
+                Some(name) if written(&name.value) != name.value => name.clone(),
+                Some(name) if !has_wildcard && taken.insert(name.value.clone()) => name.clone(),
                 name => self.invent(name),
             };
             set_alias(item, alias);
@@ -165,7 +192,7 @@ impl VisitorMut for Namer<'_> {
     }
 }
 
-fn is_wildcard(item: &SelectItem) -> bool {
+pub(crate) fn is_wildcard(item: &SelectItem) -> bool {
     matches!(
         item,
         SelectItem::Wildcard(_) | SelectItem::QualifiedWildcard(..)
@@ -185,10 +212,14 @@ fn own_name(expr: &Expr) -> Option<&Ident> {
     match expr {
         Expr::Identifier(name) => Some(name),
         Expr::CompoundIdentifier(parts) => parts.last(),
-        Expr::CompoundFieldAccess { access_chain, .. } => match access_chain.last()? {
-            AccessExpr::Dot(field) => own_name(field),
-            AccessExpr::Subscript(_) => None,
-        },
+        Expr::CompoundFieldAccess { root, access_chain } => {
+            access_chain
+                .iter()
+                .try_fold(own_name(root)?, |_, access| match access {
+                    AccessExpr::Dot(field) => own_name(field),
+                    AccessExpr::Subscript(_) => None,
+                })
+        }
         Expr::Nested(inner) => own_name(inner),
         _ => None,
     }

@@ -6,6 +6,7 @@ mod column_names;
 mod grouping;
 pub(crate) mod hidden_columns;
 mod match_recognize;
+pub(crate) mod names;
 mod relations;
 mod row_fields;
 mod spellings;
@@ -18,7 +19,8 @@ use sandbar_common::{Error, Result};
 
 use crate::parser::Spellings;
 use crate::{Constant, Invocation, Relation};
-pub(crate) use column_names::ColumnNames;
+pub(crate) use allowed::check;
+pub(crate) use column_names::{ColumnNames, is_wildcard};
 pub(crate) use relations::{marked_index, reads, table_reference};
 
 /// Prepares a query for planning.
@@ -49,7 +51,7 @@ pub(crate) fn constants(exprs: Vec<ast::Expr>) -> Result<Vec<Constant>> {
 }
 
 /// An alias that no table of the user's has.
-fn invented_alias(stem: impl std::fmt::Display) -> ast::TableAlias {
+pub(crate) fn invented_alias(stem: impl std::fmt::Display) -> ast::TableAlias {
     alias_named(ast::Ident::with_quote('"', format!("${stem}")))
 }
 

@@ -3,7 +3,8 @@
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    Expr, LimitClause, Query, Select, TableFactor, TableWithJoins, Value, VisitMut, VisitorMut,
+    Expr, Join, JoinOperator, LimitClause, Query, Select, TableFactor, TableWithJoins, Value,
+    VisitMut, VisitorMut,
 };
 use sandbar_common::{Error, Result, bail};
 
@@ -58,8 +59,30 @@ impl VisitorMut for Respeller {
                 joins: Vec::new(),
             }
         };
+        select
+            .from
+            .iter_mut()
+            .flat_map(|from| &mut from.joins)
+            .for_each(detach_unnest);
         select.from = select.from.drain(..).map(parenthesize).collect();
         flow(grouping::expand(select))
+    }
+}
+
+/// DataFusion takes any `UNNEST` for lateral, which after these joins it cannot be.
+fn detach_unnest(join: &mut Join) {
+    use JoinOperator::{FullOuter, Right, RightOuter};
+    if matches!(join.join_operator, Right(_) | RightOuter(_) | FullOuter(_))
+        && matches!(join.relation, TableFactor::UNNEST { .. })
+    {
+        let alone = TableWithJoins {
+            relation: join.relation.clone(),
+            joins: Vec::new(),
+        };
+        join.relation = TableFactor::NestedJoin {
+            table_with_joins: Box::new(alone),
+            alias: None,
+        };
     }
 }
 

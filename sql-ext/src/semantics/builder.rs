@@ -1,12 +1,14 @@
 //! Builds typed expressions: columns, conversions and calls.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::arrow::array::ArrayRef;
-use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::common::{Column, DFSchema, ExprSchema};
 use datafusion::logical_expr::{Expr, ExprSchemable};
 use itertools::Itertools;
+use sandbar_common::names::TYPE_KEY;
 use sandbar_common::{Result, bail, error};
 
 use super::Session;
@@ -112,13 +114,31 @@ impl<'a> Builder<'a> {
         self.marked(&format!("as_{}", value.ty), value).expr
     }
 
+    /// A column of a result. Its field names its type, even where the values are sent as text.
+    pub fn output_for_clients(&self, value: Typed) -> Result<Expr> {
+        let (own, sent) = (value.ty.clone(), value.ty.as_sent(self.session.zone));
+        let value = self.cast(value, &sent)?;
+        if !own.contains(&Type::is_sent_as_text) {
+            return Ok(self.output(value));
+        }
+        let metadata = HashMap::from([(TYPE_KEY.to_owned(), own.to_string())]);
+        let field = Field::new("", sent.arrow(), true).with_metadata(metadata);
+        Ok(self.marker("as_text", field).call(vec![value]).expr)
+    }
+
+    /// A call that does nothing but give its argument this field.
+    pub(super) fn marker(&self, name: &str, field: Field) -> Bound {
+        let mut bound = self
+            .kernel(name, Type::of(&field), |call| call.array(0))
+            .infallible();
+        (bound.lowering, bound.field) = (Lowering::Argument, Arc::new(field));
+        bound
+    }
+
     /// Wraps a value in a call that does nothing but give it its type and show in its name.
     pub(super) fn marked(&self, name: &str, value: Typed) -> Typed {
-        let mut bound = self
-            .kernel(name, value.ty.clone(), |call| call.array(0))
-            .infallible();
-        (bound.lowering, bound.field) = (Lowering::Argument, Arc::new(value.ty.field("")));
-        bound.call(vec![value])
+        let ty = value.ty.clone();
+        Typed::new(self.marker(name, ty.field("")).call(vec![value]).expr, ty)
     }
 
     /// One call without arguments that evaluates all of `value`.
@@ -129,7 +149,7 @@ impl<'a> Builder<'a> {
     }
 
     /// DataFusion takes cubic time over a chain of calls, so a long one is hidden from it in pieces.
-    pub(super) fn shortened(&self, value: Typed) -> Result<Typed> {
+    pub fn shortened(&self, value: Typed) -> Result<Typed> {
         const MAX_HEIGHT: usize = 20;
         match Bound::of(&value.expr).is_some_and(|bound| bound.height > MAX_HEIGHT) {
             true => Ok(self.sealed(value)?.call(Vec::new())),
@@ -144,9 +164,6 @@ impl<'a> Builder<'a> {
         what: &str,
     ) -> Result<Type> {
         types.into_iter().try_fold(Type::Unknown, |common, ty| {
-            if (common.is_text() && ty.is_text()) && common.common(ty).is_none() {
-                bail!(NotSupported, "{what} cannot mix a char with a varchar that has no length. Cast the char to varchar");
-            }
             let mismatch = || {
                 error!(
                     TypeMismatch,
@@ -259,7 +276,15 @@ fn call_name(function: &str, types: &[Type]) -> String {
     let is_hidden = |ty: &Type| {
         matches!(
             ty,
-            Char(_) | Json | Uuid | Time(_) | Timestamp(_) | TimestampTz(..) | Row(_)
+            Char(_)
+                | Json
+                | Uuid
+                | IpAddress
+                | Time(_)
+                | TimeTz(_)
+                | Timestamp(_)
+                | TimestampTz(..)
+                | Row(_)
         )
     };
     let name = function.trim_start_matches('$');

@@ -13,7 +13,7 @@ use datafusion::logical_expr::Operator;
 use sandbar_common::{Result, bail};
 
 use crate::types::layout::rebuild;
-use crate::types::zoned;
+use crate::types::{Zone, zoned};
 
 /// Where a NaN is in Arrow's order of floats, which goes by its sign.
 #[derive(Clone, Copy, PartialEq)]
@@ -57,11 +57,14 @@ pub fn with_nan(values: &ArrayRef, nan: Nan) -> ArrayRef {
 }
 
 /// The values in a form in which those that are not distinct have the same bytes: one NaN, which
-/// sorts last, one zero, and the entries of maps in order.
+/// sorts last, one zero, one zone, and the entries of maps in order.
 pub fn canonical(values: &ArrayRef) -> Result<ArrayRef> {
     let layout = values.data_type();
     if !layout.is_nested() {
         return Ok(with_nan(values, Nan::Highest));
+    }
+    if zoned::is_layout(layout) {
+        return zoned::join(values, vec![Zone::UTC.id(); values.len()]);
     }
     let values = rebuild(values, layout, |_, child, _| canonical(child))?;
     let (Some(map), DataType::Map(field, _)) = (values.as_map_opt(), layout) else {
@@ -168,21 +171,14 @@ fn equality<'a>(left: &'a ArrayRef, right: &'a ArrayRef) -> Result<Test<'a, bool
     Ok(unless_null(left, right, test))
 }
 
-/// The fields of two rows that count in comparing them, which a zone does not.
 fn fields<'a>(
     left: &'a ArrayRef,
     right: &'a ArrayRef,
 ) -> impl Iterator<Item = (&'a ArrayRef, &'a ArrayRef)> {
-    let count = if zoned::is_layout(left.data_type()) {
-        1
-    } else {
-        usize::MAX
-    };
     left.as_struct()
         .columns()
         .iter()
         .zip(right.as_struct().columns())
-        .take(count)
 }
 
 /// `<`, `<=`, `>` or `>=` of arrays or rows.

@@ -14,11 +14,11 @@ use super::Builder;
 use super::compare::{Nan, canonical, equal, order, with_nan};
 use crate::LikePattern;
 use crate::functions::{Bound, Call, Lowering};
-use crate::types::{MAX_TIME_PRECISION, Type, Typed, Zone};
+use crate::types::{MAX_TIME_PRECISION, Type, Typed, Zone, Zoned};
 
 /// Whether values are equal just if their bytes are.
 pub(super) fn is_plain(ty: &Type) -> bool {
-    !ty.is_float() && !ty.is_nested() && !matches!(ty, Type::Unknown | Type::TimestampTz(_, None))
+    !ty.is_float() && !ty.is_nested() && !ty.has_zone_per_value() && *ty != Type::Unknown
 }
 
 impl Builder<'_> {
@@ -176,11 +176,16 @@ impl Builder<'_> {
         if let Some(narrowed) = column.and_then(|column| self.narrowed(&values, column, &common)) {
             return Ok(Some(narrowed));
         }
-        values
-            .into_iter()
-            .map(|value| self.cast(value, &common))
-            .collect::<Result<_>>()
-            .map(Some)
+        let converted = values.into_iter().map(|value| {
+            let value = self.cast(value, &common)?;
+            let Type::TimeTz(digits) = common else {
+                return Ok(value);
+            };
+            let in_utc = |call: &Call| call.map(|time: Zoned| Ok(time.micros));
+            let bound = self.kernel("time_in_utc", Type::Time(digits), in_utc);
+            Ok(bound.infallible().call(vec![value]))
+        });
+        converted.collect::<Result<_>>().map(Some)
     }
 
     /// As in Postgres, a string literal or parameter takes the type of what it is compared with.
@@ -192,6 +197,7 @@ impl Builder<'_> {
         let target = match other {
             Some(Type::Timestamp(_)) => Type::Timestamp(MAX_TIME_PRECISION),
             Some(Type::Time(_)) => Type::Time(MAX_TIME_PRECISION),
+            Some(Type::TimeTz(_)) => Type::TimeTz(MAX_TIME_PRECISION),
             Some(Type::TimestampTz(_, zone)) => Type::TimestampTz(MAX_TIME_PRECISION, *zone),
             Some(ty) if ty.is_integer() => Type::BigInt,
             Some(ty) if !ty.is_nested() && !matches!(ty, Type::Json | Type::Varbinary) => {
@@ -218,7 +224,12 @@ impl Builder<'_> {
 
     /// All values in the type of `column`, if the others are constants that it holds exactly. That
     /// saves converting the column.
-    fn narrowed(&self, values: &[Typed], column: &Type, common: &Type) -> Option<Vec<Typed>> {
+    pub(super) fn narrowed(
+        &self,
+        values: &[Typed],
+        column: &Type,
+        common: &Type,
+    ) -> Option<Vec<Typed>> {
         use Type::*;
         let keeps_values_apart = match (column, common) {
             (_, Decimal(..) | SmallInt | Integer | BigInt) => column.is_numeric(),

@@ -16,7 +16,7 @@ use crate::types::{Type, Typed};
 impl Builder<'_> {
     /// Builds an expression that mentions `value` several times, and evaluates it once if it cannot
     /// be copied.
-    pub(super) fn once(
+    pub fn once(
         &self,
         value: Typed,
         build: impl FnOnce(Typed) -> Result<Typed>,

@@ -3,12 +3,13 @@
 
 use std::sync::Arc;
 
+use datafusion::common::Result;
 use datafusion::common::tree_node::Transformed;
-use datafusion::common::{Column, Result};
 use datafusion::config::ConfigOptions;
 use datafusion::functions_aggregate::expr_fn::first_value;
+use datafusion::logical_expr::utils::grouping_set_to_exprlist;
 use datafusion::logical_expr::{
-    Aggregate, Distinct, Expr, ExprSchemable, GroupingSet, LogicalPlan, Projection,
+    Aggregate, Distinct, Expr, ExprSchemable, GroupingSet, LogicalPlan, Projection, when,
 };
 use datafusion::optimizer::AnalyzerRule;
 use sandbar_common::bail;
@@ -31,7 +32,7 @@ impl AnalyzerRule for NormalizeKeys {
 
 /// Whether values that are not distinct can differ in their bytes.
 pub(super) fn has_variants(ty: &Type) -> bool {
-    ty.contains(&|ty| ty.is_float() || matches!(ty, Type::Map(..) | Type::TimestampTz(_, None)))
+    ty.has_zone_per_value() || ty.contains(&|ty| ty.is_float() || matches!(ty, Type::Map(..)))
 }
 
 fn type_of(expr: &Expr, input: &LogicalPlan) -> Result<Type> {
@@ -93,17 +94,11 @@ fn normalize(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
 /// Groups by keys. A key that has lost its zone is shown as the first value of its group.
 fn regroup(aggregate: &Aggregate) -> Result<LogicalPlan> {
     let input = &aggregate.input;
-    let mut aggregates = aggregate.aggr_expr.clone();
-    let mut sources: Vec<usize> = (0..aggregate.schema.fields().len()).collect();
     let keys_of = |exprs: &[Expr]| -> Result<Vec<Expr>> {
-        let keys = exprs.iter().map(|expr| match type_of(expr, input)?.has_zone_per_value() {
-            true => bail!(NotSupported, "Grouping sets cannot hold timestamps whose zones may differ. Give them one with AT TIME ZONE"),
-            false => key(expr.clone(), input),
-        });
-        keys.collect()
+        exprs.iter().map(|expr| key(expr.clone(), input)).collect()
     };
     let mut keys = Vec::new();
-    for (position, expr) in aggregate.group_expr.iter().enumerate() {
+    for expr in &aggregate.group_expr {
         keys.push(match expr {
             Expr::GroupingSet(set) => Expr::GroupingSet(match set {
                 GroupingSet::Rollup(exprs) => GroupingSet::Rollup(keys_of(exprs)?),
@@ -112,27 +107,34 @@ fn regroup(aggregate: &Aggregate) -> Result<LogicalPlan> {
                     sets.iter().map(|set| keys_of(set)).collect::<Result<_>>()?,
                 ),
             }),
-            _ => {
-                if type_of(expr, input)?.has_zone_per_value() {
-                    sources[position] = aggregate.group_expr.len() + aggregates.len();
-                    aggregates.push(first_value(expr.clone(), Vec::new()));
-                }
-                key(expr.clone(), input)?
-            }
+            _ => key(expr.clone(), input)?,
         });
     }
+    let (mut aggregates, mut zoned_keys) = (aggregate.aggr_expr.clone(), Vec::new());
+    let written = grouping_set_to_exprlist(&aggregate.group_expr)?;
+    for (position, expr) in written.into_iter().enumerate() {
+        if type_of(expr, input)?.has_zone_per_value() {
+            zoned_keys.push(position);
+            aggregates.push(first_value(expr.clone(), Vec::new()));
+        }
+    }
     let grouped = Aggregate::try_new(Arc::clone(input), keys, aggregates)?;
-    let columns = aggregate
+    let mut columns: Vec<_> = grouped
         .schema
-        .iter()
-        .zip(sources)
-        .map(|((table, field), source)| {
-            let column = Expr::Column(Column::from(grouped.schema.qualified_field(source)));
-            column.alias_qualified(table.cloned(), field.name())
-        });
-    let columns = columns.collect();
+        .columns()
+        .into_iter()
+        .map(Expr::Column)
+        .collect();
+    let first_values = columns.split_off(aggregate.schema.fields().len());
+    for (position, first) in zoned_keys.into_iter().zip(first_values) {
+        // A grouping set may leave the key out.
+        columns[position] = when(columns[position].clone().is_not_null(), first).end()?;
+    }
+    let columns = columns.into_iter().zip(aggregate.schema.iter());
+    let columns = columns
+        .map(|(column, (table, field))| column.alias_qualified(table.cloned(), field.name()));
     Ok(LogicalPlan::Projection(Projection::try_new(
-        columns,
+        columns.collect(),
         Arc::new(LogicalPlan::Aggregate(grouped)),
     )?))
 }

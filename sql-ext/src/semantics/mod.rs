@@ -12,6 +12,7 @@ pub(crate) mod compare;
 mod comparison;
 mod conditional;
 mod constructors;
+mod decimals;
 mod errors;
 mod keys;
 mod subqueries;
@@ -22,12 +23,12 @@ use std::sync::Arc;
 use datafusion::execution::SessionStateBuilder;
 
 use crate::types::Zone;
-pub(crate) use bind::Expressions;
+pub(crate) use bind::{Expressions, decimal_literal};
 pub(crate) use builder::Builder;
 pub(crate) use cast::cast_array;
 pub use errors::guard_conditions;
 pub(crate) use errors::{guard, is_caught_by_try};
-pub(crate) use subqueries::mark_lateral;
+pub(crate) use subqueries::{identity, mark_lateral};
 
 /// What the meaning of one statement depends on, beyond its text and its tables.
 #[derive(Clone, Debug)]
@@ -38,6 +39,8 @@ pub struct Session {
     pub user: String,
     pub catalog: Option<String>,
     pub schema: Option<String>,
+    /// How many steps `WITH RECURSIVE` may take.
+    pub max_recursion_depth: u32,
 }
 
 impl Session {
@@ -50,6 +53,7 @@ impl Session {
             user,
             catalog: None,
             schema: None,
+            max_recursion_depth: 0,
         })
     }
 }

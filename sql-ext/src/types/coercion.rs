@@ -1,5 +1,6 @@
 //! Which types convert implicitly, and to what.
 
+use super::pattern::MAX_CHAR_LENGTH;
 use super::{MAX_DECIMAL_PRECISION, RowField, Type};
 
 impl Type {
@@ -17,8 +18,13 @@ impl Type {
                 std::cmp::max_by_key(a, b, |ty| ty.as_decimal()).clone()
             }
             (Varchar(a), Varchar(b)) => Varchar(a.zip(*b).map(|(a, b)| a.max(b))),
-            (Char(a), Char(b) | Varchar(Some(b))) | (Varchar(Some(b)), Char(a)) => Char(*a.max(b)),
+            (Char(a), Char(b)) => Char(*a.max(b)),
+            (Char(a), Varchar(b)) | (Varchar(b), Char(a)) => Char(
+                b.unwrap_or(MAX_CHAR_LENGTH)
+                    .clamp(*a, MAX_CHAR_LENGTH.max(*a)),
+            ),
             (Time(a), Time(b)) => Time(*a.max(b)),
+            (Time(a) | TimeTz(a), Time(b) | TimeTz(b)) => TimeTz(*a.max(b)),
             (Date, ty @ Timestamp(_)) | (ty @ Timestamp(_), Date) => ty.clone(),
             (Timestamp(a), Timestamp(b)) => Timestamp(*a.max(b)),
             // A value with no zone gets the session's, which need not be the other's.

@@ -33,14 +33,14 @@ impl Type {
             Double => DataType::Float64,
             Decimal(precision, scale) => DataType::Decimal128(*precision, *scale as i8),
             Varchar(_) | Char(_) | Json | Uuid => DataType::Utf8View,
-            Varbinary => DataType::Binary,
+            Varbinary | IpAddress => DataType::Binary,
             Date => DataType::Date32,
             Time(_) => DataType::Time64(micros),
             Timestamp(_) => DataType::Timestamp(micros, None),
             TimestampTz(_, Some(zone)) => {
                 DataType::Timestamp(micros, Some(zone.to_string().into()))
             }
-            TimestampTz(_, None) => DataType::Struct(zoned::fields()),
+            TimestampTz(_, None) | TimeTz(_) => DataType::Struct(zoned::fields()),
             IntervalYearMonth => DataType::Interval(IntervalUnit::YearMonth),
             IntervalDaySecond => DataType::Duration(TimeUnit::Millisecond),
             Array(element) => DataType::new_list(element.arrow(), true),

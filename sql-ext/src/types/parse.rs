@@ -104,6 +104,20 @@ pub fn time(text: &str, precision: u8) -> Option<Clock> {
     })
 }
 
+/// `time [+hh:mm]`, rounded to `precision` digits.
+pub fn zoned_time(text: &str, precision: u8) -> Option<Clock> {
+    let mut scanner = Scanner(text.trim_ascii());
+    let mut clock = scanner.time(precision)?;
+    match scanner.0.trim_ascii_start() {
+        "" => {}
+        offset if matches!(offset.as_bytes(), [b'+' | b'-', _, _, b':', _, _]) => {
+            clock.zone = Some(Zone::parse(offset)?)
+        }
+        _ => return None,
+    }
+    Some(clock)
+}
+
 /// `date [time] [zone]`, rounded to `precision` digits.
 pub fn timestamp(text: &str, precision: u8) -> Option<Clock> {
     let mut scanner = Scanner(text.trim_ascii());
@@ -131,7 +145,7 @@ pub fn boolean(text: &str) -> Option<bool> {
     }
 }
 
-/// A `real` or a `double`, in Java's decimal spellings.
+/// A `real` or a `double`, in Java's spellings.
 pub fn float<F: FromStr>(text: &str) -> Option<F> {
     let text = text.trim_matches(|c| c <= ' ');
     if matches!(
@@ -141,8 +155,48 @@ pub fn float<F: FromStr>(text: &str) -> Option<F> {
         return text.parse().ok();
     }
     let text = text.strip_suffix(['d', 'D', 'f', 'F']).unwrap_or(text);
-    text.ends_with(|c: char| c.is_ascii_digit() || c == '.')
-        .then(|| text.parse().ok())?
+    if !text.ends_with(|c: char| c.is_ascii_digit() || c == '.') {
+        return None;
+    }
+    text.parse().ok().or_else(|| {
+        let value = match size_of::<F>() == size_of::<f32>() {
+            true => hexadecimal(text, f32::MANTISSA_DIGITS, f32::MIN_EXP),
+            false => hexadecimal(text, f64::MANTISSA_DIGITS, f64::MIN_EXP),
+        };
+        format!("{:e}", value?).parse().ok()
+    })
+}
+
+/// Such as `0x1.8p3`, rounded to the nearest float with that many bits and that least exponent.
+#[cold]
+fn hexadecimal(text: &str, bits: u32, min_exponent: i32) -> Option<f64> {
+    let mut scanner = Scanner(text);
+    let sign = if scanner.is_negative() { -1.0 } else { 1.0 };
+    let digits = scanner.expect('0')?.0.strip_prefix(['x', 'X'])?;
+    let (digits, exponent) = digits.split_once(['p', 'P'])?;
+    let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
+    if whole.is_empty() && fraction.is_empty() {
+        return None;
+    }
+    let mut exponent = i64::from(exponent.parse::<i32>().ok()?) - 4 * fraction.len() as i64;
+    let mut mantissa: u128 = 0;
+    for digit in whole.chars().chain(fraction.chars()) {
+        let digit = u128::from(digit.to_digit(16)?);
+        if mantissa < 1 << 100 {
+            mantissa = mantissa << 4 | digit;
+        } else {
+            // So far down, a digit can only break a tie.
+            (mantissa, exponent) = (mantissa | u128::from(digit != 0), exponent + 4);
+        }
+    }
+    let length = i64::from(u128::BITS - mantissa.leading_zeros());
+    let dropped = (length.max(i64::from(min_exponent) - exponent) - i64::from(bits)).clamp(0, 120);
+    if dropped > 0 {
+        let below_half = (1_u128 << (dropped - 1)) - 1;
+        mantissa = (mantissa + below_half + (mantissa >> dropped & 1)) >> dropped;
+    }
+    let exponent = (exponent + dropped).clamp(-5000, 5000) as i32;
+    Some(sign * libm::scalbn(mantissa as f64, exponent))
 }
 
 /// The unscaled value, with a half rounded away from zero.

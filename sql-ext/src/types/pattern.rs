@@ -4,7 +4,7 @@ use sandbar_common::{Result, bail, error};
 
 use super::{MAX_DECIMAL_PRECISION, MAX_TIME_PRECISION, RowField, Type};
 
-const MAX_CHAR_LENGTH: u32 = 65_536;
+pub const MAX_CHAR_LENGTH: u32 = 65_536;
 /// The length of a `varchar` that has no bound.
 pub const UNBOUNDED: u32 = i32::MAX as u32;
 
@@ -30,6 +30,7 @@ pub enum Family {
     Varchar,
     Char,
     Time,
+    TimeTz,
     Timestamp,
     TimestampTz,
 }
@@ -79,6 +80,7 @@ impl Family {
                 ),
             },
             Self::Time => Type::Time(digits()?),
+            Self::TimeTz => Type::TimeTz(digits()?),
             Self::Timestamp => Type::Timestamp(digits()?),
             Self::TimestampTz => Type::TimestampTz(digits()?, None),
         })
@@ -97,7 +99,6 @@ impl Type {
             None => {
                 let name = text.to_lowercase();
                 let refused = [
-                    "ipaddress",
                     "hyperloglog",
                     "digest",
                     "geometry",
@@ -105,9 +106,7 @@ impl Type {
                     "bingtile",
                     "color",
                 ];
-                if name.contains("with time zone")
-                    || refused.iter().any(|known| name.contains(known))
-                {
+                if refused.iter().any(|known| name.contains(known)) {
                     bail!(NotSupported, "Type {name} is not supported");
                 }
                 bail!(TypeMismatch, "Unknown type: {name}")
@@ -304,6 +303,7 @@ impl<'a> Reader<'a> {
             "varbinary" | "bytea" => Varbinary,
             "json" | "jsonb" => Json,
             "uuid" => Uuid,
+            "ipaddress" => IpAddress,
             "date" => Date,
             "interval" if self.words("year to month") => IntervalYearMonth,
             "interval" if self.words("day to second") => IntervalDaySecond,
@@ -318,13 +318,15 @@ impl<'a> Reader<'a> {
                 };
                 return sized(family, self.sizes(1)?);
             }
+            "timetz" => return sized(Family::TimeTz, self.sizes(1)?),
             "timestamptz" => return sized(Family::TimestampTz, self.sizes(1)?),
             name @ ("time" | "timestamp") => {
                 let sizes = self.sizes(1)?;
                 self.words("without time zone");
-                return match name {
-                    "time" => sized(Family::Time, sizes),
-                    _ if self.words("with time zone") => sized(Family::TimestampTz, sizes),
+                return match (name, self.words("with time zone")) {
+                    ("time", true) => sized(Family::TimeTz, sizes),
+                    ("time", false) => sized(Family::Time, sizes),
+                    (_, true) => sized(Family::TimestampTz, sizes),
                     _ => sized(Family::Timestamp, sizes),
                 };
             }

@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 
+use super::Zoned;
 use super::calendar::{MICROS_PER_DAY, MICROS_PER_SECOND, civil_from_days};
 
 /// Writes at least `width` digits.
@@ -37,6 +38,13 @@ pub fn write_time(out: &mut String, micros: i64, precision: u8) {
         write_padded(out, micros % MICROS_PER_SECOND, 6);
         out.truncate(out.len() - 6_usize.saturating_sub(precision.into()));
     }
+}
+
+pub fn write_zoned_time(out: &mut String, time: Zoned, precision: u8) {
+    write_time(out, time.time_of_day(), precision);
+    let minutes = i64::from(time.zone.offset_seconds(0) / 60);
+    write_two(out, if minutes < 0 { '-' } else { '+' }, minutes.abs() / 60);
+    write_two(out, ':', minutes.abs() % 60);
 }
 
 pub fn write_timestamp(out: &mut String, local: i64, precision: u8) {

@@ -24,6 +24,20 @@ pub struct Zoned {
     pub zone: Zone,
 }
 
+impl Zoned {
+    /// A `time with time zone`, which may be given as any time that has this time of day.
+    pub fn of_time(local: i64, zone: Zone) -> Self {
+        Self {
+            micros: zone.to_instant(local).rem_euclid(MICROS_PER_DAY),
+            zone,
+        }
+    }
+
+    pub fn time_of_day(self) -> i64 {
+        self.zone.to_local(self.micros).rem_euclid(MICROS_PER_DAY)
+    }
+}
+
 impl Zone {
     pub const UTC: Self = Self(0);
 
@@ -67,6 +81,12 @@ impl Zone {
             .ok()
             .filter(|_| !matches!(name, "EST" | "MST" | "HST"))?;
         Some(Self(MAX_OFFSET_MINUTES + 1 + region as i16))
+    }
+
+    /// The zone that always has the offset that this one has at an instant, in whole minutes.
+    pub fn fixed_at(self, instant: i64) -> Self {
+        let minutes = (self.offset_seconds(instant) / 60) as i16;
+        Self(minutes.clamp(-MAX_OFFSET_MINUTES, MAX_OFFSET_MINUTES))
     }
 
     /// The number under which a value holds its zone.

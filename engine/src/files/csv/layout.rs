@@ -21,6 +21,17 @@ pub(super) struct Layout {
     pub names: Vec<String>,
     /// Where the first row of data starts.
     pub start: usize,
+    /// The names as they are written, if they are.
+    header: Vec<String>,
+}
+
+impl Layout {
+    /// Files that were put end to end repeat their header, and its byte order mark.
+    pub fn is_header(&self, row: &[Cow<str>]) -> bool {
+        let mut pairs = self.header.iter().zip(row);
+        (2..=row.len()).contains(&self.header.len())
+            && pairs.all(|(name, field)| name == field.trim_start_matches('\u{feff}'))
+    }
 }
 
 struct Row<'a> {
@@ -51,7 +62,7 @@ pub(super) fn find(head: &Chunk, options: &Options) -> Result<Option<Layout>> {
     }
     let titles = match options.skip {
         Some(_) => 0,
-        None => title_rows(&rows, options).map_err(|fault| head.error(fault))?,
+        None => title_rows(head, &rows, options)?,
     };
     let (first, below) = (&rows[titles], &rows[titles + 1..]);
     // A delimiter at the end of every line makes no column.
@@ -71,17 +82,19 @@ pub(super) fn find(head: &Chunk, options: &Options) -> Result<Option<Layout>> {
         );
         return Err(unsure(first.start, problem));
     }
+    let mut header = Vec::new();
     let (names, start) = match options.header {
         Some(false) => (column_names(vec![""; first.fields.len()]), first.start),
         _ => {
-            let written = first.fields[..width].iter().map(AsRef::as_ref);
-            (column_names(written), first.end)
+            header.extend(first.fields[..width].iter().map(Cow::to_string));
+            (column_names(header.iter().map(String::as_str)), first.end)
         }
     };
     Ok(Some(Layout {
         dialect,
         names,
         start,
+        header,
     }))
 }
 
@@ -143,7 +156,7 @@ fn usual_length(rows: &[Row]) -> (usize, usize) {
 }
 
 /// How many narrower rows come before the header.
-fn title_rows(rows: &[Row], options: &Options) -> Result<usize, Fault> {
+fn title_rows(head: &Chunk, rows: &[Row], options: &Options) -> Result<usize> {
     let (usual, _) = usual_length(rows);
     let full = usual.min(rows.iter().map(Row::width).max().unwrap_or(0));
     let titles = rows.iter().take_while(|row| row.width() < full).count();
@@ -166,13 +179,12 @@ fn title_rows(rows: &[Row], options: &Options) -> Result<usize, Fault> {
     if is_note || is_evident {
         return Ok(titles);
     }
-    Err(Fault {
-        offset: header.start,
-        problem: format!(
-            "there are {full} fields, and fewer in the lines before. If those are a title, pass \
-             skip => their number, and otherwise skip => 0"
-        ),
-    })
+    let (offset, lines) = (header.start, head.line(header.start) - 1);
+    let problem = format!(
+        "there are {full} fields, and fewer in the lines before. If those are a title, pass skip \
+         => {lines}, and otherwise skip => 0"
+    );
+    Err(head.error(Fault { offset, problem }))
 }
 
 /// A field of the first row that is a number, a date or a boolean like those below it.

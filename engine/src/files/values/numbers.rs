@@ -1,5 +1,7 @@
 //! Numbers as files spell them, and what it takes to keep all their digits.
 
+use std::borrow::Cow;
+
 use datafusion::arrow::datatypes::DataType;
 
 const MAX_PRECISION: usize = 38;
@@ -81,11 +83,19 @@ impl<'a> Number<'a> {
         })
     }
 
-    /// `12` of `12.00`, which is how a column with gaps comes out of pandas.
-    pub fn as_integer(&self) -> Option<&'a str> {
-        let is_whole = self.fraction.is_empty() && self.exponent.is_none();
-        let length = self.text.len() - self.written_scale.map_or(0, |scale| scale + 1);
-        is_whole.then(|| &self.text[..length])
+    /// Also of `12.00` and `1e+05`, which is how pandas and R write some whole numbers.
+    pub fn as_integer(&self) -> Option<Cow<'a, str>> {
+        if self.written_scale.is_none() && self.exponent.is_none() {
+            return Some(self.text.into());
+        }
+        let scale = self.scale();
+        let digits = [self.whole, self.fraction].concat();
+        let sign = if self.text.starts_with('-') { "-" } else { "" };
+        let zeros = "0".repeat(usize::try_from(-scale).ok()?.min(MAX_PRECISION));
+        match digits.trim_matches('0') {
+            "" => Some("0".into()),
+            digits => Some(format!("{sign}{digits}{zeros}").into()),
+        }
     }
 
     /// How many digits after the point keep the value.

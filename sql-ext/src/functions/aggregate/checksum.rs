@@ -85,6 +85,13 @@ fn hashes_in<const ROW: bool>(values: &ArrayRef, ty: &Type) -> Result<Vec<u64>> 
             values.iter().map(|it| of_short(*it)).collect()
         }
         Type::Time(_) => longs(&|micros| of_short(micros.wrapping_mul(1_000_000))),
+        Type::TimeTz(_) => {
+            let instants = native::<i64>(values.as_struct().column(0));
+            instants
+                .iter()
+                .map(|micros| of_short(micros.wrapping_mul(1000)))
+                .collect()
+        }
         Type::TimestampTz(precision, None) => {
             let instants = Type::TimestampTz(*precision, Some(Zone::UTC));
             hashes_in::<ROW>(values.as_struct().column(0), &instants)?
@@ -107,6 +114,18 @@ fn hashes_in<const ROW: bool>(values: &ArrayRef, ty: &Type) -> Result<Vec<u64>> 
             let bits = digits.fold(0u128, |bits, digit| bits << 4 | u128::from(digit));
             of_halves(bits.swap_bytes() as i128)
         }),
+        Type::IpAddress => {
+            let hash = |bytes: &[u8]| {
+                bytes
+                    .try_into()
+                    .map_or(0, |it| of_halves(i128::from_le_bytes(it)))
+            };
+            values
+                .as_binary::<i32>()
+                .iter()
+                .map(|it| it.map_or(0, hash))
+                .collect()
+        }
         Type::Varbinary => {
             let values = values.as_binary::<i32>().iter();
             values.map(|it| it.map_or(0, of_bytes)).collect()

@@ -12,6 +12,7 @@ mod text;
 mod unit;
 mod units;
 mod unix_time;
+mod zoned_time;
 mod zones;
 
 pub(super) use civil::add_months;
@@ -29,4 +30,5 @@ pub(super) fn define(registry: &mut Registry) {
     units::define(registry);
     unix_time::define(registry);
     zones::define(registry);
+    zoned_time::define(registry);
 }

@@ -197,16 +197,17 @@ fn shifts<const SIGN: i64>(function: &mut Function) -> &mut Function {
         )
 }
 
-fn swapped(site: &Site, operator: &str) -> Result<Expr> {
+pub(super) fn swapped(site: &Site, operator: &str) -> Result<Expr> {
     Ok(site
         .call(operator, site.args.iter().rev().cloned().collect())?
         .expr)
 }
 
-fn with_milliseconds(ty: &Type) -> Type {
+pub(super) fn with_milliseconds(ty: &Type) -> Type {
     let precision = precision(ty).max(3);
     match ty {
         Type::Time(_) => Type::Time(precision),
+        Type::TimeTz(_) => Type::TimeTz(precision),
         Type::TimestampTz(_, zone) => Type::TimestampTz(precision, *zone),
         _ => Type::Timestamp(precision),
     }

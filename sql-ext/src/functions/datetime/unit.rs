@@ -33,7 +33,7 @@ impl Unit {
     pub fn parse(name: &str, ty: &Type) -> Result<Self> {
         let (kind, units) = match ty {
             Type::Date => ("DATE", &UNITS[4..]),
-            Type::Time(_) => ("TIME", &UNITS[..4]),
+            Type::Time(_) | Type::TimeTz(_) => ("TIME", &UNITS[..4]),
             _ => ("TIMESTAMP", &UNITS[..]),
         };
         let found = units

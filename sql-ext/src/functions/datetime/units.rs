@@ -43,7 +43,7 @@ pub(super) fn define(registry: &mut Registry) {
 }
 
 /// Reads the units of the first argument, a constant one only once.
-fn units<'a>(call: &'a Call, value: usize) -> impl Fn(&str) -> Result<Unit> + 'a {
+pub(super) fn units<'a>(call: &'a Call, value: usize) -> impl Fn(&str) -> Result<Unit> + 'a {
     let ty = &call.types[value];
     let constant = call.text(0).and_then(|name| Unit::parse(name, ty).ok());
     move |name| constant.map_or_else(|| Unit::parse(name, ty), Ok)
@@ -51,9 +51,10 @@ fn units<'a>(call: &'a Call, value: usize) -> impl Fn(&str) -> Result<Unit> + 'a
 
 pub(super) fn precision(ty: &Type) -> u8 {
     match ty {
-        Type::Time(precision) | Type::Timestamp(precision) | Type::TimestampTz(precision, _) => {
-            *precision
-        }
+        Type::Time(precision)
+        | Type::TimeTz(precision)
+        | Type::Timestamp(precision)
+        | Type::TimestampTz(precision, _) => *precision,
         _ => 0,
     }
 }

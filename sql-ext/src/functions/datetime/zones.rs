@@ -97,12 +97,12 @@ fn in_given_zone(site: &Site) -> Result<Type> {
     Ok(Type::TimestampTz(precision(&site.args[0].ty), zone))
 }
 
-fn named_zone(name: &str) -> Result<Zone> {
+pub(super) fn named_zone(name: &str) -> Result<Zone> {
     Zone::parse(name)
         .ok_or_else(|| error!(InvalidFunctionArgument, "'{name}' is not a valid time zone"))
 }
 
-fn interval_zone(millis: i64) -> Result<Zone> {
+pub(super) fn interval_zone(millis: i64) -> Result<Zone> {
     if millis % 60_000 != 0 {
         bail!(
             InvalidFunctionArgument,

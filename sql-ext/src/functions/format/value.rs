@@ -58,9 +58,11 @@ impl Column {
         let values = match ty {
             Type::TinyInt | Type::SmallInt | Type::Integer => cast(Type::BigInt)?,
             Type::Date => cast(Type::Timestamp(0))?,
-            Type::Unknown | Type::IntervalDaySecond | Type::IntervalYearMonth => {
-                cast(Type::VARCHAR)?
-            }
+            Type::Unknown
+            | Type::IntervalDaySecond
+            | Type::IntervalYearMonth
+            | Type::IpAddress
+            | Type::TimeTz(_) => cast(Type::VARCHAR)?,
             Type::TimestampTz(_, None) => {
                 zones.extend(zoned::zones(&values));
                 zoned::instants(&values, Zone::UTC)

@@ -2,9 +2,11 @@
 
 use datafusion::arrow::array::{Array, AsArray, BinaryArray, BooleanArray, StringViewArray};
 use datafusion::arrow::buffer::{NullBuffer, ScalarBuffer};
+use datafusion::arrow::datatypes::{Int16Type, TimestampMicrosecondType};
 use sandbar_common::{Error, Result, error};
 
 use super::Call;
+use crate::types::{Zone, Zoned};
 
 /// One argument, or a tuple of the next ones.
 pub trait Arguments<'a>: Sized {
@@ -91,6 +93,31 @@ others!(
     &'a str: StringViewArray = as_string_view_opt,
     &'a [u8]: BinaryArray = as_binary_opt
 );
+
+/// For values that each hold their own zone.
+impl<'a> Arguments<'a> for Zoned {
+    type Reader = (&'a [i64], &'a [i16], usize);
+
+    fn reader(
+        call: &'a Call,
+        index: usize,
+        nulls: &mut Option<NullBuffer>,
+    ) -> Result<Self::Reader> {
+        let (array, mask) = values(call, index, nulls)?;
+        let parts = array.as_struct_opt().ok_or_else(|| misread(call, index))?;
+        let instants = parts.column(0).as_primitive::<TimestampMicrosecondType>();
+        let zones = parts.column(1).as_primitive::<Int16Type>();
+        Ok((&instants.values()[..], &zones.values()[..], mask))
+    }
+
+    #[inline]
+    fn read((instants, zones, mask): &Self::Reader, row: usize) -> Self {
+        Self {
+            micros: instants[row & mask],
+            zone: Zone::from_id(zones[row & mask]),
+        }
+    }
+}
 
 impl<'a> Arguments<'a> for Row {
     type Reader = ();

@@ -63,6 +63,8 @@ pub struct Bound {
     pub is_strict: bool,
     /// The arguments that hold a zone for each value, of which the kernel takes one at a time.
     pub split_by_zone: Vec<usize>,
+    /// Whether the argument is a key of `GROUP BY`, which a lambda must not compute itself.
+    pub is_group_key: bool,
     pub lowering: Lowering,
     pub preimage: Option<Preimage>,
 }
@@ -90,6 +92,7 @@ impl Bound {
             is_lenient: false,
             is_strict: false,
             split_by_zone: Vec::new(),
+            is_group_key: false,
             lowering: Lowering::None,
             preimage: None,
         }

@@ -72,6 +72,11 @@ impl Registry {
         function
     }
 
+    /// Adds overloads to a function's last description.
+    pub fn more_of(&mut self, name: &'static str) -> &mut Function {
+        self.functions.entry(name).or_default()
+    }
+
     /// A name that ends in `*` stands for all that start so.
     pub fn refuse(&mut self, reason: &'static str, names: &[&'static str]) {
         self.refusals.push((reason, names.to_vec()));

@@ -20,6 +20,7 @@ use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_expr::{PhysicalExprRef, create_physical_expr};
 use sandbar_common::Result;
 
+use super::Bound;
 use crate::types::layout::conform;
 use crate::types::{Type, Typed};
 
@@ -131,7 +132,7 @@ fn is_captured(expr: &Expr) -> bool {
             | Exists(_)
             | InSubquery(_)
             | SetComparison(_)
-    )
+    ) || Bound::of(expr).is_some_and(|bound| bound.is_group_key)
 }
 
 impl fmt::Display for Lambda {

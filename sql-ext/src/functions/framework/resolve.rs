@@ -260,17 +260,6 @@ impl<'a> Bindings<'a> {
 
     /// A zoned timestamp is in the zone of the first zoned argument, or else the session's.
     fn result(&self, pattern: &Pattern, targets: &[Type]) -> Result<Type> {
-        for compared in ["K", "E"]
-            .iter()
-            .filter_map(|name| self.variables.get(name))
-        {
-            if compared.has_zone_per_value() {
-                bail!(
-                    NotSupported,
-                    "This function cannot compare timestamps whose zones may differ. Give them one with AT TIME ZONE"
-                );
-            }
-        }
         let result = self.resolve(pattern)?;
         let zoned = targets
             .iter()
@@ -293,7 +282,10 @@ fn sizes_of(ty: &Type) -> Vec<u32> {
         Type::Decimal(precision, scale) => vec![precision.into(), scale.into()],
         Type::Varchar(length) => vec![length.unwrap_or(UNBOUNDED)],
         Type::Char(length) => vec![length],
-        Type::Time(digits) | Type::Timestamp(digits) | Type::TimestampTz(digits, _) => {
+        Type::Time(digits)
+        | Type::TimeTz(digits)
+        | Type::Timestamp(digits)
+        | Type::TimestampTz(digits, _) => {
             vec![digits.into()]
         }
         _ => Vec::new(),

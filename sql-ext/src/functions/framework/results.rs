@@ -37,6 +37,7 @@ fn tagged<T: ArrowNativeType>(
                 .position(|ty| matches!(ty, Type::TimestampTz(..)));
             call.returns.in_zone(call.zone(zoned.unwrap_or(0))).arrow()
         }
+        Type::TimeTz(precision) => Type::Timestamp(*precision).arrow(),
         other => other.arrow(),
     };
     if layout.primitive_width() != Some(size_of::<T>()) {
@@ -144,7 +145,7 @@ impl Output for Zoned {
     fn finish((instants, zones): Self::Builder, call: &Call) -> Result<ArrayRef> {
         let instants = i64::finish(instants, call)?;
         match call.returns {
-            Type::TimestampTz(_, None) => zoned::join(&instants, zones),
+            Type::TimestampTz(_, None) | Type::TimeTz(_) => zoned::join(&instants, zones),
             _ => Ok(instants),
         }
     }

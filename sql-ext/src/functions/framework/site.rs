@@ -10,6 +10,7 @@ use datafusion::logical_expr::{
 use sandbar_common::{Result, bail, error};
 
 use super::Lambda;
+use crate::functions::VaryingFrame;
 use crate::semantics::Builder;
 use crate::types::{Type, Typed};
 
@@ -27,6 +28,8 @@ pub struct Window {
     pub partition_by: Vec<Expr>,
     pub order_by: Vec<SortExpr>,
     pub frame: WindowFrame,
+    /// If there is one, `frame` is the whole partition.
+    pub varying_frame: Option<VaryingFrame>,
 }
 
 pub struct Site<'a> {
@@ -119,11 +122,15 @@ impl Site<'_> {
             )
         };
         let window = self.clauses.window.as_ref().ok_or_else(missing)?;
-        let mut call = WindowFunction::new(function, arguments);
+        let mut filter = self.clauses.filter.clone();
+        let mut call = match &window.varying_frame {
+            Some(frame) => frame.call(function, arguments, filter.take(), &window.order_by),
+            None => WindowFunction::new(function, arguments),
+        };
         call.params.partition_by = window.partition_by.clone();
         call.params.order_by = window.order_by.clone();
         call.params.window_frame = window.frame.clone();
-        call.params.filter = self.clauses.filter.clone().map(Box::new);
+        call.params.filter = filter.map(Box::new);
         // It is also what tells the names of two calls apart.
         call.params.null_treatment = self.clauses.null_treatment.filter(|_| self.ignores_nulls());
         Ok(call.into())

@@ -39,9 +39,11 @@ pub(super) fn write_java_float(out: &mut String, value: impl Into<f64> + Debug +
     } else if wide.is_nan() || wide == 0.0 || (1e-3..1e7).contains(&wide.abs()) {
         _ = write!(out, "{value:?}");
     } else {
-        let scientific = format!("{value:e}");
-        let marker = if scientific.contains('.') { "E" } else { ".0E" };
-        out.push_str(&scientific.replace('e', marker));
+        let mut scientific = format!("{value:e}");
+        if !scientific.contains('.') {
+            scientific = format!("{value:.1e}");
+        }
+        out.push_str(&scientific.replace('e', "E"));
     }
 }
 

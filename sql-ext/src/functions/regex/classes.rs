@@ -1,5 +1,6 @@
 //! Translates character classes and escaped characters.
 
+use regex_automata::meta::Regex;
 use sandbar_common::{Result, bail};
 
 use super::syntax::{Translator, invalid};
@@ -69,6 +70,29 @@ impl Translator<'_> {
         }
         self.emit("]");
         Ok(())
+    }
+
+    /// Ignores case in the class that the output has from `start` on. Unlike Rust, Joni keeps `ß` and
+    /// `ẞ` apart, and lets a class that has a ligature match its letters.
+    pub fn apply_case_to_class(&mut self, start: usize) {
+        let class = self.out.regex[start..].to_owned();
+        let members = self.flags.ignore_case.then(|| Regex::new(&class).ok());
+        let Some(members) = members.flatten() else {
+            return self.apply_case(start);
+        };
+        let has = |letter: &&str| members.is_match(*letter);
+        let mut choices = match ["ß", "ẞ"].into_iter().filter(has).collect::<Vec<_>>()[..] {
+            [only] => format!("[{class}--ß]|(?-i:{only})"),
+            _ => class.clone(),
+        };
+        if !class.starts_with("[^") && !self.flags.looks_behind {
+            for ligature in ["ß", "ﬀ", "ﬁ", "ﬂ", "ﬃ", "ﬄ", "ﬆ"].into_iter().filter(has)
+            {
+                choices = format!("{choices}|{}", ligature.to_uppercase());
+            }
+        }
+        self.out.regex.replace_range(start.., &choices);
+        self.apply_case(start);
     }
 
     fn range_from(&mut self, first: char) -> Result<()> {

@@ -45,6 +45,8 @@ pub(super) struct Translation {
 #[derive(Clone, Copy, Default)]
 pub(super) struct Flags {
     pub ignore_case: bool,
+    /// Inside a look-behind, which has to be of one length.
+    pub looks_behind: bool,
     multiline: bool,
     dot_all: bool,
     comments: bool,
@@ -232,7 +234,7 @@ impl<'a> Translator<'a> {
             Some('.') => self.emit("."),
             Some('[') => {
                 self.class()?;
-                self.apply_case(start);
+                self.apply_case_to_class(start);
             }
             Some(character) => match self.ligature(character) {
                 Some(regex) => self.emit(&regex),
@@ -242,7 +244,7 @@ impl<'a> Translator<'a> {
         Ok(false)
     }
 
-    fn apply_case(&mut self, start: usize) {
+    pub fn apply_case(&mut self, start: usize) {
         if self.flags.ignore_case {
             self.out.regex.insert_str(start, "(?i:");
             self.emit(")");
@@ -252,6 +254,15 @@ impl<'a> Translator<'a> {
     pub fn literal(&mut self, character: char) {
         let start = self.out.regex.len();
         self.emit_character(character);
+        // Joni does not take these two for cases of one letter.
+        match character {
+            'ß' if self.flags.ignore_case => {
+                self.out.regex.insert_str(start, "(?:");
+                return self.emit("|(?i:ss))");
+            }
+            'ẞ' => return,
+            _ => {}
+        }
         let upper = character.to_uppercase();
         if self.flags.ignore_case && upper.len() > 1 {
             self.emit("|");
@@ -271,7 +282,8 @@ impl<'a> Translator<'a> {
         self.out.minds_non_ascii = true;
         (self.texts == Texts::All).then(|| {
             self.rest = after.as_str();
-            format!("(?i:{}{}|{ligature})", pair[0], pair[1])
+            let flag = if *ligature == 'ß' { "-i" } else { "i" };
+            format!("(?i:{}{}|(?{flag}:{ligature}))", pair[0], pair[1])
         })
     }
 
@@ -283,6 +295,7 @@ impl<'a> Translator<'a> {
         let mut is_closed = true;
         if let Some(kind) = special {
             self.out.needs_backtracking = true;
+            self.flags.looks_behind |= kind.starts_with("?<");
             self.emit(&format!("({kind}"));
         } else if self.eat("?<") {
             self.named_group(">")?;

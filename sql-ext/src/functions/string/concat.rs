@@ -8,8 +8,7 @@ use sandbar_common::{Result, bail};
 use crate::functions::kernel::any_null;
 use crate::functions::{Call, Registry, Row};
 use crate::types::Type;
-
-const MAX_CHAR_LENGTH: u32 = 65_536;
+use crate::types::pattern::MAX_CHAR_LENGTH;
 
 pub(super) fn define(registry: &mut Registry) {
     registry

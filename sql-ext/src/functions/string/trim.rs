@@ -63,10 +63,11 @@ fn trim<const START: bool, const END: bool>(
     } else {
         text
     };
-    if END {
-        text.trim_end_matches(&is_unwanted)
-    } else {
-        text
+    match (END, is_padded) {
+        (false, _) => text,
+        (true, false) => text.trim_end_matches(&is_unwanted),
+        // What is left of a `char` has no spaces at its end either.
+        (true, true) => text.trim_end_matches(&is_unwanted).trim_end_matches(' '),
     }
 }
 

@@ -4,6 +4,7 @@
 mod evaluators;
 mod matches;
 mod pattern;
+mod varying_frame;
 
 use datafusion::common::ScalarValue;
 use datafusion::functions_window::cume_dist::cume_dist_udwf;
@@ -17,6 +18,7 @@ use sandbar_common::Result;
 use crate::functions::{Registry, Site};
 use evaluators::Kind;
 pub use pattern::Pattern;
+pub use varying_frame::{Edge, VaryingFrame};
 
 pub(super) fn define(registry: &mut Registry) {
     registry.topic("Window");

@@ -74,7 +74,7 @@ impl Binder<'_> {
             bound.push(match argument {
                 ast::Expr::Lambda(lambda) => inner.lambda(lambda),
                 _ if clauses.is_distinct => {
-                    Argument::Value(inner.distinct(name, inner.bind(argument)?)?)
+                    Argument::Value(inner.distinct(name, inner.bind(argument)?))
                 }
                 _ => Argument::Value(inner.bind(argument)?),
             });
@@ -114,7 +114,13 @@ impl Binder<'_> {
             }
             ("coalesce", [_, ..]) => builder.coalesce(all()?)?,
             ("nullif", [value, other]) => builder.nullif(self.bind(value)?, self.bind(other)?)?,
-            ("try", [value]) => builder.attempt(self.bind(value)?)?,
+            ("try", [value]) => builder.attempt(
+                Self {
+                    is_in_try: true,
+                    ..*self
+                }
+                .bind_body(value)?,
+            )?,
             ("row", [_, ..]) => builder.row(all()?),
             ("grouping", [_, ..]) => {
                 let keys = Self {
@@ -126,7 +132,7 @@ impl Binder<'_> {
                     .call(keys.into_iter().map(|key| leaf::bare(key.expr)).collect());
                 builder.in_layout(call, &DataType::Int32, Type::Integer)
             }
-            ("current_timestamp" | "localtimestamp" | "localtime", [digits]) => {
+            ("current_time" | "current_timestamp" | "localtimestamp" | "localtime", [digits]) => {
                 let Some(&ScalarValue::Int32(Some(digits @ 0..))) = self.bind(digits)?.constant()
                 else {
                     bail!(
@@ -135,6 +141,7 @@ impl Binder<'_> {
                     );
                 };
                 let (exact, family) = match name {
+                    "current_time" => ("$current_time", Family::TimeTz),
                     "localtime" => ("$localtime", Family::Time),
                     "localtimestamp" => ("$localtimestamp", Family::Timestamp),
                     _ => ("$now", Family::TimestampTz),
@@ -196,7 +203,7 @@ impl Binder<'_> {
                 variables: &variables,
                 ..*self
             }
-            .bind(&lambda.body)
+            .bind_body(&lambda.body)
         };
         Argument::Lambda {
             arity: lambda.params.len(),
@@ -204,14 +211,12 @@ impl Binder<'_> {
         }
     }
 
-    fn distinct(&self, name: &str, value: Typed) -> Result<Typed> {
-        if value.ty.has_zone_per_value() && name != "count" {
-            bail!(
-                NotSupported,
-                "DISTINCT cannot compare timestamps whose zones may differ here. Give them one with AT TIME ZONE"
-            );
+    /// Our own aggregates tell values apart by themselves, and so can keep their zones.
+    fn distinct(&self, name: &str, value: Typed) -> Typed {
+        match value.ty.has_zone_per_value() && name != "count" {
+            true => value,
+            false => self.builder.key(value),
         }
-        Ok(self.builder.key(value))
     }
 
     fn clauses(
@@ -274,7 +279,10 @@ impl Binder<'_> {
                     function.name
                 );
             }
-            clauses.window = Some(self.window(window)?);
+            let mut window = self.window(window)?;
+            let reads_frame = function.is_aggregate() || function.name.ends_with("_value");
+            window.varying_frame.take_if(|_| !reads_frame);
+            clauses.window = Some(window);
         }
         Ok(clauses)
     }
@@ -288,11 +296,12 @@ impl Binder<'_> {
             .map(|key| leaf::bare(self.builder.key(key).expr))
             .collect();
         let mut order_by = self.sort_keys(&window.order_by)?;
-        let frame = self.frame(window.window_frame.as_ref(), &mut order_by)?;
+        let (frame, varying_frame) = self.frame(window, &mut order_by)?;
         Ok(Window {
             partition_by,
             order_by,
             frame,
+            varying_frame,
         })
     }
 

@@ -1,12 +1,16 @@
 //! The frame of a window.
 
+use datafusion::arrow::array::{Array, ArrayRef};
+use datafusion::arrow::compute::kernels::cmp::lt;
 use datafusion::arrow::datatypes::IntervalMonthDayNano;
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{SortExpr, WindowFrame, WindowFrameBound, WindowFrameUnits};
 use datafusion::sql::sqlparser::ast::{self, WindowFrameBound::*};
-use sandbar_common::{Result, bail, error};
+use sandbar_columnar::Operation;
+use sandbar_common::{Error, Result, bail, error};
 
 use super::{Binder, leaf};
+use crate::functions::{Call, Edge, VaryingFrame};
 use crate::types::{Type, Typed};
 
 const MILLIS_PER_DAY: i64 = 86_400_000;
@@ -15,11 +19,11 @@ impl Binder<'_> {
     /// A `RANGE` frame may widen the type of its key.
     pub(super) fn frame(
         &self,
-        frame: Option<&ast::WindowFrame>,
+        window: &ast::WindowSpec,
         keys: &mut [SortExpr],
-    ) -> Result<WindowFrame> {
+    ) -> Result<(WindowFrame, Option<VaryingFrame>)> {
         use WindowFrameUnits::*;
-        let (units, start, end) = match frame {
+        let (units, start, end) = match &window.window_frame {
             Some(frame) => (
                 frame.units.into(),
                 &frame.start_bound,
@@ -42,9 +46,10 @@ impl Binder<'_> {
             CurrentRow => None,
         });
         let offsets = self.bind_all(written)?;
+        let varies = offsets.iter().any(|offset| offset.constant().is_none());
         let (units, offsets) = match units {
             Range | Groups if keys.is_empty() && offsets.is_empty() => {
-                return Ok(WindowFrame::new(None));
+                return Ok((WindowFrame::new(None), None));
             }
             Range | Groups if keys.is_empty() => bail!(
                 MissingOrderBy,
@@ -58,12 +63,23 @@ impl Binder<'_> {
                 (Groups, Vec::new())
             }
             Range if offsets.is_empty() => (Range, Vec::new()),
-            Range => (Range, self.distances(keys, offsets)?),
+            Range if keys.len() > 1 => bail!(
+                InvalidOrderBy,
+                "Window frame of type RANGE PRECEDING or FOLLOWING requires single sort item in ORDER BY"
+            ),
+            _ if varies
+                || (units == Range
+                    && !has_range(&self.builder.typed(keys[0].expr.clone())?.ty)) =>
+            {
+                let frame = self.varying_frame(window, units, [start, end], offsets)?;
+                return Ok((WindowFrame::new(None), Some(frame)));
+            }
+            Range => (Range, self.distances(&mut keys[0], offsets)?),
             _ => (
                 units,
                 offsets
                     .into_iter()
-                    .map(|offset| self.row_count(offset))
+                    .map(|offset| self.constant_row_count(offset))
                     .collect::<Result<_>>()?,
             ),
         };
@@ -94,30 +110,73 @@ impl Binder<'_> {
         if is_backwards {
             // It holds no row, and neither does one that starts beyond any partition's end.
             let far = || WindowFrameBound::Preceding(ScalarValue::UInt64(Some(1 << 62)));
-            return Ok(WindowFrame::new_bounds(Rows, far(), far()));
+            return Ok((WindowFrame::new_bounds(Rows, far(), far()), None));
         }
-        Ok(WindowFrame::new_bounds(units, start, end))
+        Ok((WindowFrame::new_bounds(units, start, end), None))
     }
 
-    fn offset(&self, offset: Typed, ty: &Type) -> Result<ScalarValue> {
-        let offset = self.builder.cast(offset, ty)?;
-        let not_constant = || {
-            error!(
-                NotSupported,
-                "The offset of a window frame must be a constant"
-            )
+    fn varying_frame(
+        &self,
+        window: &ast::WindowSpec,
+        units: WindowFrameUnits,
+        bounds: [&ast::WindowFrameBound; 2],
+        offsets: Vec<Typed>,
+    ) -> Result<VaryingFrame> {
+        let edges = bounds.map(|bound| match bound {
+            CurrentRow => Edge::CurrentRow,
+            Preceding(Some(_)) => Edge::Preceding,
+            Following(Some(_)) => Edge::Following,
+            Preceding(None) | Following(None) => Edge::Unbounded,
+        });
+        let builder = &self.builder;
+        let checked = |offset: Typed| {
+            builder
+                .kernel("frame_offset", offset.ty.clone(), check_offsets)
+                .call(vec![offset])
         };
-        let value = offset.constant().ok_or_else(not_constant)?;
-        if value.is_null() || *value < ScalarValue::new_zero(&value.data_type())? {
-            bail!(
-                InvalidWindowFrame,
-                "Window frame offset value must not be negative or null"
+        let mut operands = Vec::new();
+        let with_offsets = edges
+            .iter()
+            .filter(|edge| matches!(edge, Edge::Preceding | Edge::Following));
+        for (edge, offset) in with_offsets.zip(offsets) {
+            if units != WindowFrameUnits::Range {
+                operands.push(checked(self.row_count(offset)?).expr);
+                continue;
+            }
+            let ast::OrderByExpr { expr, options, .. } = &window.order_by[0];
+            let operation = match (*edge == Edge::Following) == options.asc.unwrap_or(true) {
+                true => Operation::Add,
+                false => Operation::Subtract,
+            };
+            let key = self.bind(expr)?;
+            let limit = builder.arithmetic(operation, key.clone(), checked(offset))?;
+            let (pair, _) = builder.unify(
+                vec![key, limit],
+                "The key and the offsets of a window frame",
+            )?;
+            let nulls_first = options.nulls_first.unwrap_or(false);
+            operands.extend(
+                pair.into_iter()
+                    .map(|value| builder.sort_key(value, nulls_first).expr),
             );
         }
-        Ok(value.clone())
+        Ok(VaryingFrame {
+            units,
+            edges,
+            operands,
+        })
     }
 
-    fn row_count(&self, offset: Typed) -> Result<ScalarValue> {
+    /// The value of a constant offset.
+    fn offset(&self, offset: Typed, ty: &Type) -> Result<ScalarValue> {
+        let zero = ScalarValue::new_zero(&ty.arrow())?;
+        match self.builder.cast(offset, ty)?.constant() {
+            Some(value) if !value.is_null() && *value >= zero => Ok(value.clone()),
+            _ => Err(invalid_offset()),
+        }
+    }
+
+    fn row_count(&self, offset: Typed) -> Result<Typed> {
         if !offset.ty.coerces_to(&Type::BigInt) {
             bail!(
                 TypeMismatch,
@@ -125,17 +184,15 @@ impl Binder<'_> {
                 offset.ty
             );
         }
-        let count = i64::try_from(self.offset(offset, &Type::BigInt)?)?;
+        self.builder.cast(offset, &Type::BigInt)
+    }
+
+    fn constant_row_count(&self, offset: Typed) -> Result<ScalarValue> {
+        let count = i64::try_from(self.offset(self.row_count(offset)?, &Type::BigInt)?)?;
         Ok(ScalarValue::UInt64(Some(count.unsigned_abs())))
     }
 
-    fn distances(&self, keys: &mut [SortExpr], offsets: Vec<Typed>) -> Result<Vec<ScalarValue>> {
-        let [key] = keys else {
-            bail!(
-                InvalidOrderBy,
-                "Window frame of type RANGE PRECEDING or FOLLOWING requires single sort item in ORDER BY"
-            );
-        };
+    fn distances(&self, key: &mut SortExpr, offsets: Vec<Typed>) -> Result<Vec<ScalarValue>> {
         let value = self.builder.typed(key.expr.clone())?;
         if value.ty.is_numeric() && offsets.iter().all(|offset| offset.ty.is_numeric()) {
             // Wide enough that a key plus an offset does not overflow.
@@ -163,15 +220,10 @@ impl Binder<'_> {
     fn interval(&self, key: &Type, offset: Typed) -> Result<ScalarValue> {
         let ty = offset.ty.clone();
         let is_instant = matches!(key, Type::Date | Type::Timestamp(_) | Type::TimestampTz(..));
-        if !matches!(ty, Type::IntervalYearMonth | Type::IntervalDaySecond) || key.is_numeric() {
+        if !matches!(ty, Type::IntervalYearMonth | Type::IntervalDaySecond) || !is_instant {
             bail!(
                 TypeMismatch,
                 "Window frame RANGE offset of type {ty} is not compatible with a sort item of type {key}"
-            );
-        } else if !is_instant {
-            bail!(
-                NotSupported,
-                "A RANGE frame with an offset is not supported for a sort item of type {key}"
             );
         }
         let too_long = || {
@@ -201,6 +253,26 @@ impl Binder<'_> {
     }
 }
 
+fn invalid_offset() -> Error {
+    error!(
+        InvalidWindowFrame,
+        "Window frame offset value must not be negative or null"
+    )
+}
+
+fn check_offsets(call: &Call) -> Result<ArrayRef> {
+    let offsets = call.array(0)?;
+    if offsets.logical_null_count() > 0 {
+        return Err(invalid_offset());
+    }
+    let zero = ScalarValue::new_zero(offsets.data_type())?.to_scalar()?;
+    match lt(&offsets, &zero)?.true_count() {
+        0 => Ok(offsets),
+        _ => Err(invalid_offset()),
+    }
+}
+
+/// Whether DataFusion can run a `RANGE` frame on such a key.
 fn has_range(key: &Type) -> bool {
     key.is_numeric()
         || key.is_text()

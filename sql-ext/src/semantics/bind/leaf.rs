@@ -12,6 +12,7 @@ use sandbar_common::{Result, bail, error};
 use super::lift::{Clause, LEAF_QUOTE};
 use super::{Binder, Within, unsupported};
 use crate::functions::Lowering;
+use crate::rewrite::names::{ensure_unambiguous, stands_for};
 use crate::semantics::Builder;
 use crate::semantics::compare::Nan;
 use crate::types::{Type, Typed};
@@ -24,19 +25,46 @@ pub(super) fn bare(expr: Expr) -> Expr {
     }
 }
 
+fn position(leaf: &Ident) -> Option<usize> {
+    let position = leaf.value.parse().ok();
+    position.filter(|_| leaf.quote_style == Some(LEAF_QUOTE))
+}
+
 impl Binder<'_> {
     fn leaf(&self, name: &Ident) -> Option<&Expr> {
-        let position: usize = name
-            .value
-            .parse()
-            .ok()
-            .filter(|_| name.quote_style == Some(LEAF_QUOTE))?;
-        self.leaves.get(position)
+        self.leaves.get(position(name)?)
+    }
+
+    /// The item that a name means, if that is planned under a numbered one.
+    fn numbered_item(&self, leaf: &Ident) -> Result<Option<Column>> {
+        let Some(Some(name)) = position(leaf).and_then(|at| self.bare_names.get(at)) else {
+            return Ok(None);
+        };
+        let schema = self.builder.schema;
+        let means_item = match self.clause {
+            Clause::OrderBy => self.within != Within::Aggregate,
+            Clause::Having => !schema.has_column_with_unqualified_name(name),
+            _ => false,
+        };
+        let items = || {
+            schema
+                .iter()
+                .filter(|(table, _)| means_item && table.is_none())
+        };
+        let Some(item) = items().find(|(_, field)| stands_for(field.name(), name)) else {
+            return Ok(None);
+        };
+        if items().any(|(_, field)| field.name() == name) {
+            bail!(AmbiguousName, "Column '{name}' is ambiguous");
+        }
+        Ok(Some(item.into()))
     }
 
     pub(super) fn identifier(&self, name: &Ident) -> Result<Typed> {
+        if let Some(item) = self.numbered_item(name)? {
+            return self.builder.typed(Expr::Column(item));
+        }
         match self.leaf(name) {
-            None if name.value == "session_user" => self.builder.call("current_user", Vec::new()),
             None => self.builder.call(&name.value, Vec::new()),
             Some(Expr::Column(column)) => self.column(column),
             Some(Expr::InList(path)) => {
@@ -44,6 +72,9 @@ impl Binder<'_> {
                     .list
                     .iter()
                     .filter_map(|name| name.as_literal()?.try_as_str()?);
+                if let Expr::Column(column) = path.expr.as_ref() {
+                    ensure_unambiguous(self.builder.schema, column)?;
+                }
                 let row = self.builder.typed(path.expr.as_ref().clone())?;
                 names.try_fold(row, |row, name| self.builder.field_named(row, name))
             }
@@ -56,6 +87,11 @@ impl Binder<'_> {
     fn column(&self, column: &Column) -> Result<Typed> {
         let schema = self.builder.schema;
         let mut column = column.clone();
+        // Postgres's, which in Trino can be the name of a column.
+        if column.relation.is_none() && column.name == "session_user" && !schema.has_column(&column)
+        {
+            return self.builder.call("current_user", Vec::new());
+        }
         if column.relation.is_none()
             && (self.clause != Clause::OrderBy || self.within == Within::Aggregate)
         {
@@ -65,6 +101,7 @@ impl Binder<'_> {
                 column = input.into();
             }
         }
+        ensure_unambiguous(schema, &column)?;
         self.builder.typed(Expr::Column(column))
     }
 
@@ -166,8 +203,8 @@ impl Binder<'_> {
     fn against(
         &self,
         value: Typed,
-        operator: Operator,
         subquery: &Subquery,
+        is_membership: bool,
     ) -> Result<(Box<Expr>, Subquery)> {
         let (builder, row) = (&self.builder, self.value_of(subquery.subquery.schema())?);
         let mismatch = error!(
@@ -182,17 +219,17 @@ impl Binder<'_> {
         else {
             return Err(mismatch);
         };
-        let (first, second) = Nan::defeating(operator);
-        let side = |value: Typed, nan| {
-            if value.ty.is_float() {
-                builder.with_nan(value, nan)
-            } else {
-                builder.key(value)
+        let side = |value: Typed, nan| match (value.ty.is_float(), is_membership) {
+            (true, false) => builder.cast(value, &Type::Double),
+            // Trino finds NaN in a subquery unless that is correlated.
+            (true, true) if !subquery.outer_ref_columns.is_empty() => {
+                Ok(builder.with_nan(value, nan))
             }
+            _ => Ok(builder.key(value)),
         };
         Ok((
-            Box::new(side(value, first).expr),
-            selecting(subquery, side(row, second).expr)?,
+            Box::new(side(value, Nan::Highest)?.expr),
+            selecting(subquery, side(row, Nan::Lowest)?.expr)?,
         ))
     }
 
@@ -205,7 +242,7 @@ impl Binder<'_> {
         let Some(subquery) = self.subquery(subquery) else {
             return unsupported("IN UNNEST");
         };
-        let (value, subquery) = self.against(value, Operator::Eq, subquery)?;
+        let (value, subquery) = self.against(value, subquery, true)?;
         Ok(Typed::boolean(Expr::InSubquery(InSubquery::new(
             value, subquery, is_negated,
         ))))
@@ -227,7 +264,7 @@ impl Binder<'_> {
                 self.in_subquery(value, right, true)
             }
             (Some(operator), _, Some(subquery)) => {
-                let (expr, subquery) = self.against(value, operator, subquery)?;
+                let (expr, subquery) = self.against(value, subquery, false)?;
                 Ok(Typed::boolean(Expr::SetComparison(SetComparison {
                     expr,
                     subquery,

@@ -4,20 +4,21 @@
 //! which are the names, parameters and subqueries. Then it asks us about the unknown operator, and
 //! that is when the expression is bound.
 
+use std::collections::HashMap;
 use std::mem;
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
     AccessExpr, BinaryOperator, Distinct, Expr, FunctionArguments, GroupByExpr, Ident,
-    JoinConstraint, JoinOperator, LimitClause, NamedWindowDefinition, NamedWindowExpr, OrderBy,
-    OrderByKind, Query, Select, SelectItem, SetExpr, Spanned, TableFactor, TableSampleKind,
-    TableWithJoins, UnaryOperator, Value, VisitMut, VisitorMut, WindowSpec, WindowType,
-    visit_expressions,
+    JoinConstraint, JoinOperator, LimitClause, NamedWindowDefinition, NamedWindowExpr, Query,
+    Select, SelectItem, SetExpr, Spanned, TableFactor, TableSampleKind, TableWithJoins,
+    UnaryOperator, Value, VisitMut, VisitorMut, WindowSpec, WindowType,
 };
 use datafusion::sql::sqlparser::tokenizer::{Location, Span};
 use sandbar_common::{Error, Result, bail, error};
 
-use crate::functions::REGISTRY;
+use super::group_keys::{has_body, keys_for_bodies};
+use super::positions::{ordinal, share_sort_keys, sort_keys, spell_out_keys};
 
 /// Marks the identifier that stands for a leaf. Its value is the leaf's position.
 pub(super) const LEAF_QUOTE: char = '`';
@@ -25,13 +26,13 @@ pub(super) const LEAF_QUOTE: char = '`';
 const NILADIC: [&str; 9] = [
     "current_catalog",
     "current_date",
+    "current_path",
     "current_schema",
     "current_time",
     "current_timestamp",
     "current_user",
     "localtime",
     "localtimestamp",
-    "session_user",
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -53,6 +54,10 @@ pub(super) struct Lifted {
     pub clause: Clause,
     /// Where the `SELECT` starts, for one of its items or keys.
     pub select: Option<Location>,
+    /// The keys of its `GROUP BY`, if a lambda or `TRY` may use one. They have leaves too.
+    pub group_keys: Vec<Expr>,
+    /// For each leaf, its name if that has no qualifier. Only where a name can mean an item.
+    pub bare_names: Vec<Option<String>>,
 }
 
 #[derive(Default)]
@@ -60,6 +65,8 @@ pub(super) struct Lifter {
     pub lifted: Vec<Lifted>,
     /// The `SELECT` whose clauses are being lifted, if it has keys.
     select: Option<Location>,
+    /// The keys of each `SELECT` that computes one.
+    group_keys: HashMap<Location, Vec<Expr>>,
 }
 
 fn null() -> Expr {
@@ -68,15 +75,6 @@ fn null() -> Expr {
 
 fn flow(step: Result<()>) -> ControlFlow<Error> {
     step.map_or_else(ControlFlow::Break, ControlFlow::Continue)
-}
-
-fn ordinal(expr: &Expr) -> Option<usize> {
-    match expr {
-        Expr::Value(literal) if let Value::Number(digits, _) = &literal.value => {
-            digits.parse().ok()
-        }
-        _ => None,
-    }
 }
 
 impl Lifter {
@@ -91,9 +89,21 @@ impl Lifter {
             variables: Vec::new(),
             windows,
         };
-        if let ControlFlow::Break(error) = expr.visit(&mut leaves) {
-            return Err(error);
+        let sees_items = matches!(clause, Clause::Having | Clause::OrderBy);
+        let keys = self.select.and_then(|select| self.group_keys.get(&select));
+        let keys = keys.filter(|_| (sees_items || clause == Clause::Select) && has_body(expr));
+        let mut group_keys = keys.cloned().unwrap_or_default();
+        for part in group_keys.iter_mut().chain([&mut *expr]) {
+            if let ControlFlow::Break(error) = part.visit(&mut leaves) {
+                return Err(error);
+            }
         }
+        let named = leaves.found.iter().take_while(|_| sees_items);
+        let bare_names = named.map(|leaf| match leaf {
+            Expr::Identifier(name) => Some(name.value.clone()),
+            _ => None,
+        });
+        let bare_names = bare_names.collect();
         let stand_in = Expr::BinaryOp {
             left: Box::new(Expr::InList {
                 expr: Box::new(null()),
@@ -107,6 +117,8 @@ impl Lifter {
             tree: mem::replace(expr, stand_in),
             clause,
             select: self.select,
+            group_keys,
+            bare_names,
         });
         Ok(())
     }
@@ -117,6 +129,8 @@ impl Lifter {
             matches!(&select.group_by, GroupByExpr::Expressions(keys, _) if !keys.is_empty());
         self.select =
             Some(select.select_token.0.span.start).filter(|start| has_keys && start.line > 0);
+        self.group_keys
+            .extend(self.select.zip(keys_for_bodies(&select.group_by)));
         for item in &mut select.projection {
             if let SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. } = item {
                 self.lift(expr, Clause::Select, windows)?;
@@ -185,9 +199,12 @@ impl Lifter {
             .body
             .as_select()
             .map_or(&[][..], |select| &select.named_window);
+        let select = query.body.as_select();
+        self.select = select.map(|select| select.select_token.0.span.start);
         for key in sort_keys(&mut query.order_by).filter(|key| ordinal(key).is_none()) {
             self.lift(key, Clause::OrderBy, windows)?;
         }
+        self.select = None;
         if let Some(LimitClause::LimitOffset { limit, offset, .. }) = &mut query.limit_clause {
             let mut counts = limit
                 .iter_mut()
@@ -198,83 +215,11 @@ impl Lifter {
     }
 }
 
-fn sort_keys(order_by: &mut Option<OrderBy>) -> impl Iterator<Item = &mut Expr> {
-    let keys = order_by
-        .iter_mut()
-        .filter_map(|order_by| match &mut order_by.kind {
-            OrderByKind::Expressions(keys) => Some(keys),
-            OrderByKind::All(_) => None,
-        });
-    keys.flatten().map(|key| &mut key.expr)
-}
-
-fn named_items(select: &Select) -> impl Iterator<Item = (&Expr, &Ident)> {
-    select.projection.iter().filter_map(|item| match item {
-        SelectItem::ExprWithAlias { expr, alias } => Some((expr, alias)),
-        _ => None,
-    })
-}
-
-/// Turns a sort key that names or repeats an item into its position. A name in a repetition may
-/// mean another item there.
-fn share_sort_keys(query: &mut Query) {
-    let Some(select) = query.body.as_select() else {
-        return;
-    };
-    let is_shadowed = |part: &Expr| match part {
-        Expr::Identifier(name)
-            if named_items(select)
-                .any(|(item, alias)| alias.value == name.value && item != part) =>
-        {
-            ControlFlow::Break(())
-        }
-        _ => ControlFlow::Continue(()),
-    };
-    for key in sort_keys(&mut query.order_by).filter(|key| ordinal(key).is_none()) {
-        let is_aggregate = matches!(key, Expr::Function(call) if call.over.is_none()
-            && REGISTRY.find(&call.name.to_string()).is_ok_and(|function| function.is_aggregate()));
-        let is_repeated = is_aggregate || visit_expressions(key, is_shadowed).is_continue();
-        let is_meant = |(item, alias): (&Expr, &Ident)| match &*key {
-            Expr::Identifier(name) => name.value == alias.value,
-            key => is_repeated && item == key,
-        };
-        // A position is never ambiguous, but is not known after a wildcard.
-        let before_wildcard = select
-            .projection
-            .iter()
-            .take_while(|item| matches!(item, SelectItem::ExprWithAlias { .. }));
-        if let Some(position) = named_items(select)
-            .take(before_wildcard.count())
-            .position(is_meant)
-        {
-            *key = Expr::value(Value::Number((position + 1).to_string(), false));
-        }
-    }
-}
-
-/// Writes out `GROUP BY 1`, so that the key is also recognised inside other items.
-fn spell_out_keys(select: &mut Select) {
-    let GroupByExpr::Expressions(keys, _) = &mut select.group_by else {
-        return;
-    };
-    for key in keys {
-        let items = ordinal(key).and_then(|position| select.projection.get(..position));
-        if let Some([earlier @ .., SelectItem::ExprWithAlias { expr, .. }]) = items
-            && earlier
-                .iter()
-                .all(|item| matches!(item, SelectItem::ExprWithAlias { .. }))
-        {
-            *key = Expr::Nested(Box::new(expr.clone()));
-        }
-    }
-}
-
 impl VisitorMut for Lifter {
     type Break = Error;
 
     fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
-        share_sort_keys(query);
-        ControlFlow::Continue(())
+        flow(share_sort_keys(query))
     }
 
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {

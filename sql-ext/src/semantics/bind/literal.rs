@@ -93,11 +93,13 @@ pub(super) fn typed(builder: &Builder, literal: &ast::TypedString) -> Result<Typ
                 .ok_or_else(invalid);
         }
         (DataType::Char(None), _) => Type::Char(text.chars().count() as u32),
-        (DataType::Time(None, _), _) => match parse::time(&text, MAX_TIME_PRECISION) {
-            Some(clock) => Type::Time(clock.digits),
-            None if text.contains(['+', '-']) => return unsupported("Type time with time zone"),
-            None => return Err(invalid()),
-        },
+        (DataType::Time(None, _), declared) => {
+            let clock = parse::zoned_time(&text, MAX_TIME_PRECISION).ok_or_else(invalid)?;
+            match (clock.zone, declared) {
+                (None, Type::Time(_)) => Type::Time(clock.digits),
+                _ => Type::TimeTz(clock.digits),
+            }
+        }
         (DataType::Timestamp(None, _), declared) => {
             let clock = parse::timestamp(&text, MAX_TIME_PRECISION).ok_or_else(invalid)?;
             match (clock.zone, declared) {

@@ -2,10 +2,12 @@
 
 mod call;
 mod frame;
+mod group_keys;
 mod leaf;
 mod lift;
 mod literal;
 mod operators;
+mod positions;
 
 use std::collections::HashMap;
 use std::ops::ControlFlow;
@@ -22,12 +24,12 @@ use sandbar_common::{Error, Result, bail};
 use super::{Builder, Session};
 use crate::types::Typed;
 use lift::{Clause, Lifted, Lifter};
-pub(super) use literal::decimal_literal;
+pub(crate) use literal::decimal_literal;
 
 /// The expressions of one statement, which it binds as DataFusion comes to them.
 #[derive(Debug)]
 pub struct Expressions {
-    session: Arc<Session>,
+    pub session: Arc<Session>,
     lifted: Vec<Lifted>,
     /// The columns that each `SELECT` with keys reads. DataFusion offers its keys the items too.
     inputs: Mutex<HashMap<Location, DFSchema>>,
@@ -63,6 +65,8 @@ impl Expressions {
             tree,
             clause,
             select,
+            group_keys,
+            bare_names,
         }: &Lifted,
         leaves: &[Expr],
         schema: &DFSchema,
@@ -83,8 +87,11 @@ impl Expressions {
             clause: *clause,
             within: Within::Nothing,
             variables: &[],
+            bare_names,
+            group_keys: &[],
+            is_in_try: false,
         }
-        .bind(tree)?;
+        .bind_grouped(tree, group_keys)?;
         let condition = |value, what| {
             builder
                 .condition(value, what)
@@ -152,6 +159,11 @@ struct Binder<'a> {
     within: Within,
     /// The parameters of the lambdas around, outermost first.
     variables: &'a [(String, Typed)],
+    /// See [`Lifted::bare_names`].
+    bare_names: &'a [Option<String>],
+    /// Those that a lambda or `TRY` is to capture.
+    group_keys: &'a [Expr],
+    is_in_try: bool,
 }
 
 impl Binder<'_> {

@@ -335,8 +335,16 @@ impl Binder<'_> {
                 .map(|(left, right)| Ok(!self.compare(operator, left, right)?.expr));
             return Ok(Typed::boolean(!any_of(tests.collect::<Result<_>>()?)));
         }
-        self.builder
-            .compare(operator, self.bind(left)?, self.bind(right)?)
+        let (left, right) = (self.bind(left)?, self.bind(right)?);
+        // Trino's conversion of a column can fail unless the other is a constant, which `TRY` shows.
+        let saturated =
+            |value: Typed, other: &Typed| match self.is_in_try && other.constant().is_none() {
+                true => Ok(value),
+                false => self.builder.saturated(value, other),
+            };
+        let left = saturated(left, &right)?;
+        let right = saturated(right, &left)?;
+        self.builder.compare(operator, left, right)
     }
 
     fn in_list(&self, value: &ast::Expr, list: &[ast::Expr]) -> Result<Typed> {

@@ -3,9 +3,11 @@
 //! A cast that changes no value only changes the type. One that Arrow does exactly and that cannot
 //! fail is DataFusion's, which the optimizer and the scan see through. The rest are kernels here.
 
+mod address;
 mod number;
 mod text;
 mod time;
+mod zoned_time;
 
 use std::sync::Arc;
 
@@ -59,7 +61,7 @@ impl Builder<'_> {
         }
         // This is how a parameter gets its type from where it stands.
         if let (Expr::Placeholder(parameter), Type::Unknown) = (&mut value.expr, &value.ty) {
-            let ty = target.in_zone(self.session.zone);
+            let ty = target.in_zone(self.session.zone).as_sent(self.session.zone);
             parameter.field = Some(Arc::new(ty.field("")));
             return self.cast(Typed::new(value.expr, ty), target);
         }
@@ -125,6 +127,8 @@ fn method(from: &Type, to: &Type, session_zone: Zone) -> Result<Method> {
             nested_method(from, to, session_zone)
         }
         _ if is_number(from) && is_number(to) => Some(number::method(from, to)),
+        (IpAddress, _) | (_, IpAddress) => address::method(from, to),
+        (TimeTz(_), _) | (_, TimeTz(_)) if !to.is_text() => zoned_time::method(from, to),
         _ if from.is_text() || to.is_text() || *from == Uuid || *to == Uuid => {
             text::method(from, to)
         }

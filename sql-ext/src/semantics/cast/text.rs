@@ -10,7 +10,7 @@ use super::{Method, number, time};
 use crate::functions::{Arguments, Call, Row};
 use crate::types::text::{
     write_date, write_day_second, write_decimal, write_double, write_time, write_timestamp,
-    write_year_month,
+    write_year_month, write_zoned_time,
 };
 use crate::types::{Type, parse};
 
@@ -135,6 +135,7 @@ fn to_text(call: &Call) -> Result<ArrayRef> {
         Type::Decimal(_, scale) => write(call, |out, value| write_decimal(out, value, scale)),
         Type::Date => write(call, write_date),
         Type::Time(digits) => write(call, |out, micros| write_time(out, micros, digits)),
+        Type::TimeTz(digits) => write(call, |out, time| write_zoned_time(out, time, digits)),
         Type::Timestamp(digits) => write(call, |out, micros| write_timestamp(out, micros, digits)),
         Type::TimestampTz(digits, _) => {
             let values = time::read_zoned(call)?;

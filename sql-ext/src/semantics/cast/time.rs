@@ -9,6 +9,7 @@ use sandbar_common::{Result, error};
 
 use super::Method;
 use super::text::unreadable;
+use crate::Session;
 use crate::functions::{Arguments, Call, Clock, Preimage, Row};
 use crate::types::calendar::{MICROS_PER_DAY, round_micros};
 use crate::types::{Type, Zone, Zoned, parse, zoned};
@@ -43,8 +44,7 @@ pub(super) fn method(from: &Type, to: &Type, session_zone: Zone) -> Option<Metho
             })
         }),
         (Time(_), Time(_) | Timestamp(_) | TimestampTz(..)) => Method::Total(|call| {
-            let now = call.session.zone.to_local(call.session.start_micros);
-            let today = now - now.rem_euclid(MICROS_PER_DAY);
+            let today = today(call.session);
             from_local(call, |micros: i64| today + micros)
         }),
         (Timestamp(_), Date | Time(_) | Timestamp(_) | TimestampTz(..)) => {
@@ -73,9 +73,18 @@ pub(super) fn method(from: &Type, to: &Type, session_zone: Zone) -> Option<Metho
     })
 }
 
-fn digits(ty: &Type) -> u8 {
+/// The midnight at which the session's day began, on its clock.
+pub(super) fn today(session: &Session) -> i64 {
+    let now = session.zone.to_local(session.start_micros);
+    now - now.rem_euclid(MICROS_PER_DAY)
+}
+
+pub(super) fn digits(ty: &Type) -> u8 {
     match ty {
-        Type::Time(digits) | Type::Timestamp(digits) | Type::TimestampTz(digits, _) => *digits,
+        Type::Time(digits)
+        | Type::TimeTz(digits)
+        | Type::Timestamp(digits)
+        | Type::TimestampTz(digits, _) => *digits,
         _ => 0,
     }
 }
@@ -105,7 +114,10 @@ pub(super) fn read_zoned(call: &Call) -> Result<impl Fn(usize) -> Zoned + use<>>
 }
 
 /// Converts the time on a clock that `local` gives for each row.
-fn from_local<'a, A: Arguments<'a>>(call: &'a Call, local: impl Fn(A) -> i64) -> Result<ArrayRef> {
+pub(super) fn from_local<'a, A: Arguments<'a>>(
+    call: &'a Call,
+    local: impl Fn(A) -> i64,
+) -> Result<ArrayRef> {
     match *call.returns {
         Type::Date => call.map(|value| Ok(local(value).div_euclid(MICROS_PER_DAY) as i32)),
         Type::Time(digits) => {

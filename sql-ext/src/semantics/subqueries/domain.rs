@@ -25,7 +25,7 @@ const MAX_COPIED_NODES: usize = 5_000;
 ///
 /// A join on these takes the place of one on `IS NOT DISTINCT FROM`. DataFusion marks a whole join
 /// as taking NULLs for equal, and mixes up the marks when it reorders joins or adds keys.
-pub(super) fn identity(value: Expr) -> Expr {
+pub fn identity(value: Expr) -> Expr {
     let encode = |call: &Call| {
         let values = canonical(&call.array(0)?)?;
         let converter = RowConverter::new(vec![SortField::new(values.data_type().clone())])?;
@@ -160,10 +160,13 @@ fn source_of<'p>(plan: &'p LogicalPlan, wanted: &mut [Expr]) -> Result<&'p Logic
 }
 
 fn is_repeatable(plan: &LogicalPlan) -> Result<bool> {
-    let mut nodes = 0;
+    let (mut nodes, mut only_counts) = (0, false);
     let varies = any_node(plan, |node| {
         nodes += 1;
+        // Beneath a list of constants, as for `EXISTS`, it does not matter which rows a limit keeps.
+        let is_counted = std::mem::replace(&mut only_counts, selects_constants(node));
         match node {
+            LogicalPlan::Limit(_) if is_counted => false,
             LogicalPlan::Limit(_)
             | LogicalPlan::Window(_)
             | LogicalPlan::Distinct(Distinct::On(_)) => true,
@@ -185,6 +188,12 @@ fn is_repeatable(plan: &LogicalPlan) -> Result<bool> {
         );
     }
     Ok(!varies)
+}
+
+fn selects_constants(node: &LogicalPlan) -> bool {
+    let is_constant =
+        |item: &Expr| matches!(item, Expr::Alias(it) if it.expr.as_literal().is_some());
+    matches!(node, LogicalPlan::Projection(list) if list.expr.iter().all(is_constant))
 }
 
 /// Whether an aggregate gives the same for its rows in any order.

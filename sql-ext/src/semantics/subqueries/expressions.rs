@@ -13,15 +13,36 @@ use sandbar_common::bail;
 
 use super::open::constant_count;
 use super::rows::{Count, Rows, Scope};
-use super::{Names, any_part, columns, outer_references, replace};
+use super::{Names, any_expression, any_node, any_part, columns, outer_references, replace};
 use crate::functions::{Bound, Call};
 use crate::semantics::{Builder, Session};
 use crate::types::{Type, Typed};
 
+/// DataFusion checks a plan in a time that doubles with each level of the subqueries that it keeps.
+const MAX_KEPT_LEVELS: usize = 3;
+
+/// Whether DataFusion can run the subquery as it is.
+fn can_be_kept(subquery: &LogicalPlan) -> bool {
+    outer_references(subquery).is_empty() && !nests(subquery, MAX_KEPT_LEVELS)
+}
+
+/// Whether the plan has so many levels of subqueries inside it.
+fn nests(plan: &LogicalPlan, levels: usize) -> bool {
+    levels == 0
+        || any_node(plan, |node| {
+            any_expression(node, |part| match part {
+                Expr::ScalarSubquery(subquery) | Expr::InSubquery(InSubquery { subquery, .. }) => {
+                    nests(&subquery.subquery, levels - 1)
+                }
+                _ => false,
+            })
+        })
+}
+
 /// The plan of a subquery that has to become a join.
 pub(super) fn subquery_of(expr: &Expr) -> Option<&LogicalPlan> {
     match expr {
-        Expr::ScalarSubquery(subquery) if !outer_references(&subquery.subquery).is_empty() => {
+        Expr::ScalarSubquery(subquery) if !can_be_kept(&subquery.subquery) => {
             Some(&subquery.subquery)
         }
         Expr::Exists(Exists { subquery, .. })
@@ -90,12 +111,10 @@ impl<'a> Joiner<'a> {
                     self.probe(plan, JoinType::LeftSemi, |row| {
                         Some(value.clone().eq(row[0].clone()))
                     })?;
-                    // A row that holds a NULL equals none.
+                    // A row that holds a NULL equals none. Nor does NaN, though only here does Trino say so.
                     let (session, value) = (Session::none(), Typed::new(value, ty));
                     let builder = Builder::new(&session, self.plan.schema());
-                    let test = value
-                        .ty
-                        .is_nested()
+                    let test = (value.ty.is_nested() || value.ty.is_float())
                         .then(|| builder.compare(Operator::Eq, value.clone(), value));
                     return Ok(test.transpose()?.map(|test| test.expr));
                 }
@@ -106,7 +125,7 @@ impl<'a> Joiner<'a> {
                     return Ok(None);
                 }
                 let is_closed = !value.contains_outer()
-                    && outer_references(plan).is_empty()
+                    && can_be_kept(plan)
                     && outer_references(&self.plan).is_empty();
                 if is_closed && value.any_column_refs() && !ty.is_nested() && ty != Type::Unknown {
                     return Ok(Some(Expr::InSubquery(InSubquery::new(
@@ -209,11 +228,10 @@ impl<'a> Joiner<'a> {
         seeks_failure: bool,
         subquery: &LogicalPlan,
     ) -> Result<Expr> {
-        let decides = |row: &Expr| {
-            let test = binary_expr(value.clone(), operator, row.clone());
-            if seeks_failure { !test } else { test }
-        };
-        let ty = Type::of(subquery.schema().field(0));
+        let (session, ty) = (Session::none(), Type::of(subquery.schema().field(0)));
+        let typed = |expr: &Expr| Typed::new(expr.clone(), ty.clone());
+        let negated = |test: Expr| if seeks_failure { !test } else { test };
+        let decides = |row: &Expr| negated(binary_expr(value.clone(), operator, row.clone()));
         let seeks_equal = operator
             == if seeks_failure {
                 Operator::NotEq
@@ -221,19 +239,31 @@ impl<'a> Joiner<'a> {
                 Operator::Eq
             };
         // If any row is above, below or beside a value, so is the least or the greatest.
-        let extremes_decide =
-            !seeks_equal && !ty.is_float() && !ty.is_nested() && ty != Type::Unknown;
+        let extremes_decide = !seeks_equal && !ty.is_nested() && ty != Type::Unknown;
 
         let scope = self.scope(subquery);
         let mut rows = scope.open(subquery)?;
         let row = rows.values.remove(0);
         let is_null = when(row.clone().is_null(), lit(true)).end()?;
         rows.values = vec![count(lit(true)), count(is_null)];
-        if extremes_decide {
+        if extremes_decide && ty.is_float() {
+            // As in Trino, NaN counts only if there is nothing else.
+            let builder = Builder::new(&session, rows.plan.schema());
+            for extreme in ["min", "max"] {
+                rows.values
+                    .push(builder.call(extreme, vec![typed(&row)])?.expr);
+            }
+        } else if extremes_decide {
             rows.values.extend([min(row.clone()), max(row)]);
         }
         let summary = self.attach(&scope, scope.aggregate(rows)?)?;
         let is_decided = match &summary[2..] {
+            [least, greatest] if ty.is_float() => {
+                let builder = Builder::new(&session, self.plan.schema());
+                let [least, greatest] = [least, greatest]
+                    .map(|extreme| builder.compare(operator, typed(value), typed(extreme)));
+                negated(least?.expr).or(negated(greatest?.expr))
+            }
             [least, greatest] => decides(least).or(decides(greatest)),
             _ => self.mark(subquery, |row| Some(decides(&row[0])))?,
         };

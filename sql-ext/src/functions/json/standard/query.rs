@@ -27,6 +27,14 @@ const OMITS_QUOTES: usize = 8;
 
 pub(super) fn define(registry: &mut Registry) {
     registry
+        .function("$json_input", "The text of a document.")
+        .infallible()
+        .rewrite("(varchar) -> varchar", |site| Ok(site.args[0].expr.clone()))
+        // Bytes that are not UTF-8 give a faulty document, which is for `ON ERROR` to handle.
+        .scalar("(varbinary) -> varchar", |call| {
+            call.map(|bytes: &[u8]| Ok(str::from_utf8(bytes).unwrap_or("not JSON")))
+        });
+    registry
         .function("$json_exists", "Whether a path finds anything.")
         .scalar(
             "(varchar, varchar, P, boolean, boolean, boolean, boolean) -> boolean",
