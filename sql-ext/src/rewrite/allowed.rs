@@ -137,10 +137,10 @@ fn check_query(query: &Query) -> Result<usize> {
                 bodies.extend([left.as_ref(), right.as_ref()]);
                 continue;
             }
-            SetExpr::Insert(_) => "INSERT",
-            SetExpr::Update(_) => "UPDATE",
-            SetExpr::Delete(_) => "DELETE",
-            SetExpr::Merge(_) => "MERGE",
+            SetExpr::Insert(_) => "INSERT after or inside WITH",
+            SetExpr::Update(_) => "UPDATE after or inside WITH",
+            SetExpr::Delete(_) => "DELETE after or inside WITH",
+            SetExpr::Merge(_) => "MERGE after or inside WITH",
             SetExpr::Table(_) => "TABLE as a query",
         };
         bail!(NotSupported, "{name} is not supported");

@@ -15,6 +15,7 @@ use super::open::constant_count;
 use super::rows::{Count, Rows, Scope};
 use super::{Names, any_expression, any_node, any_part, columns, outer_references, replace};
 use crate::functions::{Bound, Call};
+use crate::semantics::comparison::any_of;
 use crate::semantics::{Builder, Session};
 use crate::types::{Type, Typed};
 
@@ -231,7 +232,6 @@ impl<'a> Joiner<'a> {
         let (session, ty) = (Session::none(), Type::of(subquery.schema().field(0)));
         let typed = |expr: &Expr| Typed::new(expr.clone(), ty.clone());
         let negated = |test: Expr| if seeks_failure { !test } else { test };
-        let decides = |row: &Expr| negated(binary_expr(value.clone(), operator, row.clone()));
         let seeks_equal = operator
             == if seeks_failure {
                 Operator::NotEq
@@ -258,14 +258,27 @@ impl<'a> Joiner<'a> {
         }
         let summary = self.attach(&scope, scope.aggregate(rows)?)?;
         let is_decided = match &summary[2..] {
-            [least, greatest] if ty.is_float() => {
+            [least, greatest] => {
                 let builder = Builder::new(&session, self.plan.schema());
-                let [least, greatest] = [least, greatest]
-                    .map(|extreme| builder.compare(operator, typed(value), typed(extreme)));
-                negated(least?.expr).or(negated(greatest?.expr))
+                let mut pairs = vec![(value, least), (value, greatest)];
+                // To Trino, not even NULL can equal all of two values that differ.
+                if matches!(operator, Operator::Eq | Operator::NotEq) {
+                    pairs.push((least, greatest));
+                }
+                let tests = pairs.into_iter().map(|(left, right)| match ty.is_float() {
+                    true => Ok(builder.compare(operator, typed(left), typed(right))?.expr),
+                    false => Ok(binary_expr(left.clone(), operator, right.clone())),
+                });
+                let tests = tests.collect::<Result<Vec<_>>>()?;
+                any_of(tests.into_iter().map(negated).collect())
             }
-            [least, greatest] => decides(least).or(decides(greatest)),
-            _ => self.mark(subquery, |row| Some(decides(&row[0])))?,
+            _ => self.mark(subquery, |row| {
+                Some(negated(binary_expr(
+                    value.clone(),
+                    operator,
+                    row[0].clone(),
+                )))
+            })?,
         };
         let has = |position: usize| summary[position].clone().gt(lit(0_i64));
         let is_unknown = has(1).or(has(0).and(value.clone().is_null()));
