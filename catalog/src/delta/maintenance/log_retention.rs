@@ -8,6 +8,7 @@ use object_store::path::Path;
 use sandbar_common::Result;
 
 use super::retention::{self, DAY};
+use super::turns;
 use super::vacuum::delete_all;
 use crate::delta::history::LogListing;
 use crate::delta::kernel::LOG_FOLDER;
@@ -43,6 +44,10 @@ pub(super) async fn remove_expired(snapshot: &Snapshot) -> Result<()> {
         }
     }
     let Some(first_kept) = first_kept else {
+        return Ok(());
+    };
+    // A vacuum is reading the log, and the next checkpoint will do as well.
+    let Ok(_turn) = turns::OLD_LOG.of(snapshot.location()).try_lock_owned() else {
         return Ok(());
     };
     let names = listing.files_before(first_kept);

@@ -14,6 +14,8 @@ pub(super) struct Turns(Mutex<HashMap<Url, Weak<tokio::sync::Mutex<()>>>>);
 
 /// For writing a checkpoint and cleaning the log.
 pub(super) static LOG: LazyLock<Turns> = LazyLock::new(Turns::default);
+/// For deleting old log files, or reading them for a vacuum.
+pub(super) static OLD_LOG: LazyLock<Turns> = LazyLock::new(Turns::default);
 /// For deleting old data files, or bringing them back.
 pub(super) static OLD_FILES: LazyLock<Turns> = LazyLock::new(Turns::default);
 
