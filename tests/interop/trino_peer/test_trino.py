@@ -189,3 +189,24 @@ def test_each_opens_the_others_tables_and_views(trino, sandbar, agree, folder):
     for schema in "theirs", "ours":
         assert list((folder / "store" / schema).rglob("*.parquet")) == []
     assert agree("SHOW SCHEMAS") == [("information_schema",), ("ours",), ("s",)]
+
+
+@pytest.mark.parametrize(("count", "tolerance"), [(30, 0), (20_000, 0.05)])
+def test_each_reads_the_others_analysis(trino, sandbar, count, tolerance):
+    def assert_distinct(table, expected):
+        for engine in trino, sandbar:
+            distinct = {row[0]: row[2] for row in engine(f"SHOW STATS FOR {table}")}
+            assert [distinct["id"], distinct["word"]] == pytest.approx(
+                [expected] * 2, rel=tolerance
+            )
+
+    rows = f"SELECT value AS id, 'w' || CAST(value AS varchar) AS word FROM range({count})"
+    for name, first, second in ("ours", sandbar, trino), ("theirs", trino, sandbar):
+        table = f"analyzed_{name}_{count}"
+        sandbar(f"CREATE TABLE {table} AS {rows}")
+        first(f"ANALYZE {table}")
+        assert_distinct(table, count)
+        # A sketch that is merged with the other engine's must hash an old value as that did.
+        sandbar(f"INSERT INTO {table} VALUES (0, 'w0'), (-1, 'new')")
+        second(f"ANALYZE {table}")
+        assert_distinct(table, count + 1)
