@@ -48,17 +48,13 @@ impl Pipeline {
     }
 
     /// One whose joins sort their inputs, and can thus spill.
-    pub fn with_sorting_joins(&self) -> Self {
+    pub fn with_sorting_joins(&self) -> Result<Self> {
         let mut state = self.state.clone();
-        let options = state.config_mut().options_mut();
-        options.optimizer.prefer_hash_join = false;
-        // DataFusion plans such a join only for several partitions.
-        options.execution.target_partitions = options.execution.target_partitions.max(2);
-        Self {
-            task_context: state.task_ctx(),
+        Ok(Self {
+            task_context: crate::write::sort_joins(&mut state)?,
             state,
             rules: self.rules,
-        }
+        })
     }
 
     /// Checks and coerces types. The result has the types that the query will return.

@@ -7,8 +7,9 @@ from decimal import Decimal
 import pyarrow as pa
 import pytest
 from deltalake import DeltaTable
-from peers import actions, assert_peers_read, commits, connect, data_files
+from peers import actions, assert_peers_read, commits, connect, data_files, read_with_deltalake
 
+COLUMNS = ["id", "v", "p"]
 LAYOUTS = {
     "plain": "",
     "partitioned": "partitioned_by = ARRAY['p']",
@@ -102,7 +103,10 @@ def test_each_statement_reads_back_the_same(sql, table, layout):
         before, rows = Counter(rows), step(rows)
         assert sql(statement.format(t=table.name)).rowcount == count, statement
         assert Counter(table.select("*", "ORDER BY id")) == Counter(rows), statement
-        assert_peers_read(table.path, rows, "id, v, p")
+        # DuckDB 1.5 reads a mapped partition column as NULL, also in deltalake's own tables.
+        width = 2 if layout == "all" else 3
+        assert_peers_read(table.path, [row[:width] for row in rows], ", ".join(COLUMNS[:width]))
+        assert read_with_deltalake(table.path, "id, v, p") == Counter(rows), statement
         if layout in ("feed", "all"):
             changes = f"table_changes('{table.name}', {version}, {version})"
             feed = sql(f"SELECT id, v, p, _change_type FROM {changes}").fetchall()

@@ -28,7 +28,7 @@ COLUMNS = {
 }
 NAMES, VALUES = ", ".join(COLUMNS), ", ".join(value for *_, value in COLUMNS.values())
 
-# Spark's text, the type of its result, and that result for the inputs.
+# Spark's text, the type of its result, and what Spark 4.0 gives for the inputs.
 SPARK = [
     ("n / 2", "double", -3.5),
     ("n DIV 2 + 1", "long", -2),
