@@ -15,7 +15,7 @@ os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 def pytest_addoption(parser):
     parser.addoption("--kills", type=int, default=15, help="how many servers test_kills.py kills")
     parser.addoption("--commits", type=int, default=80, help="commits of the 8 writers together")
-    parser.addoption("--model-seeds", type=int, default=1, help="seeds for test_model.py")
+    parser.addoption("--model-seeds", type=int, help="seeds for each layout of test_model.py")
 
 
 @pytest.fixture(scope="session")

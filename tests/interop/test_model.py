@@ -1,6 +1,6 @@
 """Random writes and maintenance against a model, in each retained version and in the change feed.
 
-`--model-seeds` runs more seeds.
+By default a few layouts run with one seed. `--model-seeds` runs all, each with that many.
 """
 
 import itertools
@@ -10,20 +10,24 @@ from collections import Counter
 import psycopg
 import pytest
 from model import COLUMNS, Step, Workload, create_table
-from peers import age, assert_peers_read, connect, data_files
+from peers import age, connect, data_files, read_with_deltalake, read_with_duckdb
 
 STEPS = 50
+QUICK = [(False, False, "none"), (True, True, "none"), (False, True, "name"), (True, False, "id")]
 LAYOUTS = list(itertools.product([False, True], [False, True], ["none", "name", "id"]))
 
 
 def pytest_generate_tests(metafunc):
-    metafunc.parametrize("seed", range(metafunc.config.getoption("model_seeds")))
+    seeds = metafunc.config.getoption("model_seeds")
+    metafunc.parametrize("seed", range(seeds or 1))
+    metafunc.parametrize(("partitioned", "vectors", "mapping"), LAYOUTS if seeds else QUICK)
 
 
 class History:
     """Each version's rows and changes, beside a server that must agree."""
 
-    def __init__(self, connection, path):
+    def __init__(self, connection, path, has_mapped_partitions):
+        self.has_mapped_partitions = has_mapped_partitions
         self.run, self.path, self.table = connection.execute, path, path.name
         self.versions = [Step([], {})]
         self.first_retained = 0
@@ -91,7 +95,14 @@ class History:
             else:
                 assert rows == Counter(step.rows.values()), f"version {version}"
         self.check_changes()
-        assert_peers_read(self.path, self.rows.values(), COLUMNS)
+        rows = self.rows.values()
+        assert read_with_deltalake(self.path, COLUMNS) == Counter(rows)
+        if self.has_mapped_partitions:
+            # DuckDB 1.5 reads a mapped partition column as NULL, also in deltalake's own tables.
+            rest = Counter((id_, n, note) for id_, _, n, note in rows)
+            assert read_with_duckdb(self.path, "id, n, note") == rest
+        else:
+            assert read_with_duckdb(self.path, COLUMNS) == Counter(rows)
 
     def check_changes(self):
         feed = self.run(
@@ -117,7 +128,6 @@ def lake(serve, tmp_path_factory):
         yield server, warehouse
 
 
-@pytest.mark.parametrize(("partitioned", "vectors", "mapping"), LAYOUTS)
 def test_every_retained_version_and_its_changes_match_the_model(
     lake, seed, partitioned, vectors, mapping
 ):
@@ -129,7 +139,7 @@ def test_every_retained_version_and_its_changes_match_the_model(
         print(f"{create};")
         connection.execute(create)
         [log] = warehouse.rglob(f"{table}/_delta_log")
-        history = History(connection, log.parent)
+        history = History(connection, log.parent, partitioned and mapping != "none")
         for _ in range(STEPS):
             history.apply(workload.next(history.rows))
             match choices.randrange(30):
