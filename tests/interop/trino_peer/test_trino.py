@@ -194,6 +194,7 @@ def test_each_opens_the_others_tables_and_views(trino, sandbar, agree, folder):
 @pytest.mark.parametrize(("count", "tolerance"), [(30, 0), (20_000, 0.05)])
 def test_each_reads_the_others_analysis(trino, sandbar, count, tolerance):
     def assert_distinct(table, expected):
+        trino("CALL system.flush_metadata_cache()")
         for engine in trino, sandbar:
             distinct = {row[0]: row[2] for row in engine(f"SHOW STATS FOR {table}")}
             assert [distinct["id"], distinct["word"]] == pytest.approx(
