@@ -90,8 +90,6 @@ def _ask_trino(port: int, sql: str, zone: str) -> Reply:
     headers = {
         "X-Trino-User": "differential",
         "X-Trino-Time-Zone": zone,
-        # These filters drop the rows in which 0.0 joins -0.0: trinodb/trino#19828.
-        "X-Trino-Session": "enable_dynamic_filtering=false",
         "X-Trino-Client-Capabilities": "PARAMETRIC_DATETIME",
     }
     data: list[Any] = []

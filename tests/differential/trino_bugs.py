@@ -18,6 +18,10 @@ BUGS = {
     "A filter's NOT IN with a zero keeps negative zero, unlike the same test in a projection": (
         r"WHERE k NOT IN \(.*(REAL|DOUBLE) '0'"
     ),
+    "An exact zero does not join negative zero, though the two are equal": (
+        r"(?<!real)(?<!double)_\d AS k .* (real|double)_\d AS k .* ON a\.k = b\.k$"
+        r"|(real|double)_\d AS k .*(?<!real)(?<!double)_\d AS k .* ON a\.k = b\.k$"
+    ),
     # The rest are still in the source of Trino 483, at the place that is named.
     # TypedKeyValueHeap.set marks a slot as NULL, and nothing clears the mark when it is reused.
     "max_by and min_by with a count lose values once they have dropped a NULL": (

@@ -58,7 +58,7 @@ pub(super) fn respell(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
             }
             // Trino's default. On its own, it is Spark's "all other items".
             ALL if follows_group_by && !ends_list(&tokens, position + 1) => continue,
-            TOP | INTERVAL | USER | SESSION_USER if is_a_name(&tokens, position) => {
+            _ if is_a_name(&tokens, position) => {
                 let mut name = token.clone();
                 if let Token::Word(word) = &mut name.token {
                     word.keyword = NoKeyword;
@@ -106,14 +106,18 @@ fn keyword_at(tokens: &[TokenWithSpan], position: usize) -> Keyword {
     }
 }
 
-/// Whether the keyword at this position is the name of a column, as in `interval + 1`.
+/// Whether sqlparser may take the word at this position for a keyword, though it is a name, as in
+/// `interval + 1` or `t.user`.
 fn is_a_name(tokens: &[TokenWithSpan], position: usize) -> bool {
+    if position > 0 && tokens[position - 1].token == Token::Period {
+        return matches!(tokens[position].token, Token::Word(_));
+    }
     let ahead = |count: usize| tokens.get(position + count).map(|next| &next.token);
     match (keyword_at(tokens, position), ahead(1), ahead(2)) {
         (USER | SESSION_USER, ..) => true,
         (TOP, next, _) => !matches!(next, Some(Token::Number(..) | Token::LParen)),
-        (_, Some(Token::Plus | Token::Minus), Some(Token::SingleQuotedString(_))) => false,
-        (_, Some(Token::Plus | Token::Minus), _) => !matches!(
+        (INTERVAL, Some(Token::Plus | Token::Minus), Some(Token::SingleQuotedString(_))) => false,
+        (INTERVAL, Some(Token::Plus | Token::Minus), _) => !matches!(
             keyword_at(tokens, position + 3),
             YEAR | YEARS
                 | MONTH
