@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use itertools::Itertools;
 use serde::Serialize;
 
 use super::settle::Changes;
@@ -45,8 +44,7 @@ impl Operation {
 
     /// One operation for all the statements of a transaction.
     pub(super) fn of_all(operations: &[Self], creates: bool, has_written: bool) -> Self {
-        let is_creation = |operation: &&Self| operation.name.starts_with("CREATE");
-        if let Some(creation) = operations.iter().rfind(is_creation) {
+        if let Some(creation) = operations.iter().rfind(|it| it.is_creation()) {
             let verb = if creates {
                 "CREATE TABLE"
             } else {
@@ -57,20 +55,28 @@ impl Operation {
                 ..creation.clone()
             };
         }
-        let names = operations.iter().map(|it| &it.name).unique().collect_vec();
         match operations {
-            [first, rest @ ..] if names.len() == 1 => {
-                let mut shared = first.clone();
-                for other in rest {
-                    let is_same = |name: &String, value: &mut String| {
-                        other.parameters.get(name) == Some(value)
-                    };
-                    shared.parameters.retain(is_same);
-                }
-                shared
+            [only] => only.clone(),
+            _ => {
+                let names = Vec::from_iter(operations.iter().map(|it| &it.name));
+                Self::new("TRANSACTION").with_json("operations", &names)
             }
-            _ => Self::new("TRANSACTION").with_json("operations", &names),
         }
+    }
+
+    /// Joins `operations`, where statements of one kind keep the parameters that they share.
+    pub(super) fn add_to(self, operations: &mut Vec<Self>) {
+        match operations.iter_mut().find(|it| it.name == self.name) {
+            Some(creation) if self.is_creation() => *creation = self,
+            Some(earlier) => earlier
+                .parameters
+                .retain(|name, value| self.parameters.get(name) == Some(value)),
+            None => operations.push(self),
+        }
+    }
+
+    fn is_creation(&self) -> bool {
+        self.name.starts_with("CREATE")
     }
 
     pub(super) fn metrics(

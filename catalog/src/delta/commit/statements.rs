@@ -116,7 +116,7 @@ impl Transaction {
             staged.pairs_updates &= keeps_updates_apart || counts.updated == 0;
             staged.add(sunk.files, Origin::Inserted);
             staged.add(sunk.updated_files, Origin::Updated);
-            staged.operations.push(operation);
+            operation.add_to(&mut staged.operations);
             staged.counts += counts;
             staged.writes += 1;
         });
@@ -149,7 +149,7 @@ impl Transaction {
         self.0.reads.record(read);
         self.stage(|staged| {
             staged.remove_rows_of(&files);
-            staged.operations.push(operation);
+            operation.add_to(&mut staged.operations);
             staged.counts.deleted += deleted;
         });
         Ok(Some(deleted))
@@ -204,7 +204,7 @@ impl Transaction {
             staged.changes_rows |= changes_rows;
             staged.remove(&removed);
             staged.add(added, Origin::Arranged);
-            staged.operations.push(operation);
+            operation.add_to(&mut staged.operations);
         });
         Ok(())
     }
@@ -249,7 +249,7 @@ impl Transaction {
         self.stage(|staged| {
             staged.remove_rows_of(replaced);
             staged.add(sunk.files, Origin::Inserted);
-            staged.operations.push(operation);
+            operation.add_to(&mut staged.operations);
             staged.counts.inserted += sunk.inserted;
             staged.writes += 1;
         });

@@ -187,7 +187,9 @@ impl Transaction {
         let kernel = Arc::new(kernel.map_err(super::definition::invalid)?);
         self.stage(|staged| {
             staged.kernel = kernel;
-            staged.operations.extend(operation);
+            if let Some(operation) = operation {
+                operation.add_to(&mut staged.operations);
+            }
         });
         Ok(())
     }

@@ -49,9 +49,9 @@ pub(super) fn folder(partition: &Partition, schema: &TableSchema) -> String {
             utf8_percent_encode(value, ESCAPED_IN_NAME)
         );
         if part.len() > LONGEST_FOLDER_NAME {
+            // The cut must not fall within an escaped character.
+            part = part.replace('%', "");
             part.truncate(LONGEST_FOLDER_NAME);
-            // Not in the middle of an escaped character.
-            part.truncate(part.find('%').unwrap_or(part.len()));
         }
         folder.extend([part.as_str(), "/"]);
     }
