@@ -83,13 +83,19 @@ async fn estimate_table(
             .filter(|(id, _)| decisive.contains(id))
             .unzip();
         let filters = unnormalize_cols(scan.table.filters.clone());
-        let estimate = match source_as_provider(&scan.table.source) {
-            Ok(table) => host.estimate(table.as_ref(), &positions, &filters).await,
-            Err(_) => None,
+        let table = source_as_provider(&scan.table.source).ok();
+        let estimate = match &table {
+            Some(table) => host.estimate(table.as_ref(), &positions, &filters).await,
+            None => None,
         };
         (scan.scanned_rows, scan.rows) = match &estimate {
             Some(estimate) => (estimate.scanned_rows, estimate.rows),
-            None => (UNKNOWN_ROWS, UNKNOWN_ROWS / (1 + filters.len()) as f64),
+            None => {
+                let stated =
+                    table.and_then(|table| table.statistics()?.num_rows.get_value().copied());
+                let rows = stated.map_or(UNKNOWN_ROWS, |rows| rows as f64);
+                (rows, rows / (1 + filters.len()) as f64)
+            }
         };
         if let Some(fetch) = scan.table.fetch {
             scan.rows = scan.rows.min(fetch as f64);

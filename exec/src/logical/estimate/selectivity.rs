@@ -6,6 +6,8 @@ use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
 use crate::logical::columns::Columns;
 
 const UNKNOWN_TEST: f64 = 0.5;
+/// For values that no sample has counted, and that may be far fewer than their rows.
+const UNKNOWN_EQUALITY: f64 = 0.05;
 const UNKNOWN_RANGE: f64 = 1.0 / 3.0;
 const UNKNOWN_NULLS: f64 = 0.2;
 const PATTERN: f64 = 0.2;
@@ -50,7 +52,9 @@ impl Columns {
             And => self.selectivity(left) * self.selectivity(right),
             Or => 1.0 - (1.0 - self.selectivity(left)) * (1.0 - self.selectivity(right)),
             Eq | IsNotDistinctFrom if right.any_column_refs() => equal(),
-            Eq | IsNotDistinctFrom if self.facts_of(left).is_aggregate => equal().max(THRESHOLD),
+            Eq | IsNotDistinctFrom if self.facts_of(left).origin.is_none() => {
+                equal().max(UNKNOWN_EQUALITY)
+            }
             Eq | IsNotDistinctFrom => equal(),
             NotEq | IsDistinctFrom => (1.0 - equal()).max(UNKNOWN_TEST),
             Gt | GtEq if right.as_literal().is_some_and(is_zero) => SIGN,
