@@ -101,10 +101,10 @@ def test_a_merge_of_few_rows_into_a_table_beyond_memory(cramped):
 
 def test_a_merge_whose_both_sides_are_beyond_memory(cramped):
     table, sql = cramped
-    table.append({"id": range(300_000), "v": [f"{n:0300}" for n in range(300_000)]})
+    table.append({"id": range(700_000), "v": [f"{n:080}" for n in range(700_000)]})
     merged = sql(
         "MERGE INTO t USING (SELECT id + 1 AS id, v FROM t) s ON t.id = s.id "
         "WHEN MATCHED AND t.v <> s.v THEN UPDATE SET * WHEN NOT MATCHED THEN INSERT *"
     )
-    assert merged.rowcount == 300_000
-    assert table.select("count(*), count_if(CAST(v AS bigint) = id - 1)") == [(300_001, 300_000)]
+    assert merged.rowcount == 700_000
+    assert table.select("count(*), count_if(CAST(v AS bigint) = id - 1)") == [(700_001, 700_000)]

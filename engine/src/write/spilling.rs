@@ -4,7 +4,6 @@ use std::fmt;
 use std::sync::Arc;
 
 use datafusion::common::{self, resources_err};
-use datafusion::config::ConfigNonZeroUsize;
 use datafusion::execution::memory_pool::{MemoryLimit, MemoryPool, MemoryReservation};
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SessionState, TaskContext};
@@ -12,8 +11,6 @@ use sandbar_common::Result;
 
 /// The fewest for which DataFusion plans a join that sorts. Each has a sort for either side.
 const PARTITIONS: usize = 2;
-/// Small, because a merge holds some batches of each run on disk.
-const BATCH_ROWS: usize = 1024;
 
 /// Makes the state plan joins that sort their inputs, and gives the context to run those in.
 pub(crate) fn sort_joins(state: &mut SessionState) -> Result<Arc<TaskContext>> {
@@ -27,7 +24,6 @@ pub(crate) fn sort_joins(state: &mut SessionState) -> Result<Arc<TaskContext>> {
     options.optimizer.prefer_hash_join = false;
     let execution = &mut options.execution;
     execution.target_partitions = PARTITIONS;
-    execution.batch_size = ConfigNonZeroUsize::try_new(BATCH_ROWS)?;
     execution.sort_spill_reservation_bytes = execution.sort_spill_reservation_bytes.min(limit / 64);
     let environment = RuntimeEnvBuilder::from_runtime_env(&environment)
         .with_memory_pool(Arc::new(Shares { pool, limit }))
@@ -67,7 +63,8 @@ impl MemoryPool for Shares {
         } else {
             self.limit
         };
-        if held > 0 && held.saturating_add(additional) > share {
+        // One that holds next to nothing has nothing to spill.
+        if held >= additional && held.saturating_add(additional) > share {
             return resources_err!("{} has used its share", consumer.name());
         }
         self.pool.try_grow(reservation, additional)
