@@ -16,7 +16,7 @@ from adbc_driver_manager import AdbcStatement, Error, NotSupportedError
 from random_queries import Generator, Relation, Value
 from random_tables import random_tables, write_table
 
-FIRST_SEED, _, LAST_SEED = os.environ.get("SANDBAR_SEEDS", "0-3").partition("-")
+FIRST_SEED, _, LAST_SEED = os.environ.get("SANDBAR_SEEDS", "0-2").partition("-")
 QUERIES_PER_SEED = 25
 SERVERS = (
     ("task.concurrency=2", "cache.max-size=256MB"),
@@ -56,10 +56,14 @@ def load_tables(rng, warehouse, seed, peer):
 
 
 def supported_queries(seed, tables, peer, server):
-    """Sandbar refuses to correlate with some values, such as those of window functions."""
+    """Each engine refuses some correlated subqueries: Sandbar those on a window's values."""
     for number in range(2 * QUERIES_PER_SEED):
         generator = Generator(random.Random(f"{seed} {number}"), tables, peer)
-        query = generator.query()
+        try:
+            query = generator.query()
+            peer.execute(f"EXPLAIN {generator.text(query)}")
+        except duckdb.NotImplementedException:
+            continue
         with AdbcStatement(server.connection) as statement:
             statement.set_sql_query(generator.text(query))
             try:

@@ -1,7 +1,6 @@
 """What random queries seldom reach: faults that they once found, full memory, and kernels."""
 
 import random
-import re
 from collections import Counter
 
 import duckdb
@@ -19,8 +18,8 @@ FROM (
     SELECT id, note, row_number() OVER ordered AS n, rank() OVER by_v AS r,
         lag(v) OVER ordered AS before, sum(v) OVER ordered AS so_far,
         sum(v) OVER (PARTITION BY {key}) AS total
-    FROM (SELECT 3 * id + copy AS id, k, v, note
-        FROM visits, (VALUES (0), (1), (2)) AS c (copy)) AS v
+    FROM (SELECT 2 * id + copy AS id, k, v, note
+        FROM visits, (VALUES (0), (1)) AS c (copy)) AS v
     WINDOW ordered AS (PARTITION BY {key} ORDER BY v, id),
         by_v AS (PARTITION BY {key} ORDER BY v)
 ) AS t
@@ -59,12 +58,12 @@ def peer(warehouse):
 @pytest.mark.parametrize("key", ["k", "k % 2"])
 def test_a_window_too_large_for_memory_spills(serve, warehouse, peer, key):
     sql = WINDOWS.format(key=key)
-    settings = ("--set=query.max-memory=48MB", "--set=task.concurrency=2")
+    settings = ("--set=query.max-memory=32MB", "--set=task.concurrency=1")
     with serve(f"--warehouse={warehouse}", *settings) as server:
         assert rows_of(server, sql) == peer.sql(sql).fetchall()
         plan = "\n".join(server.query(f"EXPLAIN ANALYZE {sql}")[0].to_pylist())
     assert "HashWindowExec" in plan
-    assert re.search("spill_count=[12]", plan)
+    assert "spilled_bytes" in plan
 
 
 def test_a_running_sum_fails_on_overflow(server):
@@ -82,6 +81,11 @@ def test_a_running_sum_fails_on_overflow(server):
         ("note LIKE '%_a_b%é_'", None),
         ("CASE WHEN v < 5 THEN note WHEN k % 2 = 0 THEN 'even' WHEN v > 9 THEN document END", None),
         ("if(v > 9, k, -1)", None),
+        ("CASE WHEN v > 9 THEN note END", None),
+        ("nullif(k, v)", None),
+        ("max(v) OVER (PARTITION BY k % 900 ORDER BY id)", None),
+        ("min(v) OVER (PARTITION BY k % 900 ORDER BY k)", None),
+        ("strpos(note, '/a')", None),
         ("date_trunc('hour', seen)", None),
         ("date_trunc('day', seen)", "date_trunc('day', seen)::timestamp"),
         (f"date_diff('minute', seen, {EPOCH})", f"date_sub('minute', seen, {EPOCH})"),

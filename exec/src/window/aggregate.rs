@@ -1,13 +1,14 @@
-//! Aggregates over a whole partition, over a few neighbours, and running counts and sums.
+//! Aggregates over a whole partition, over a few neighbours, and running totals and extremes.
 
+use std::cmp::Ordering;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use arrow::array::{
     Array, ArrayRef, ArrowNativeTypeOp, ArrowPrimitiveType, AsArray, BooleanArray, Int64Array,
-    PrimitiveArray, UInt32Array,
+    PrimitiveArray, UInt32Array, make_comparator,
 };
-use arrow::compute::{take, take_arrays};
+use arrow::compute::{SortOptions, take, take_arrays};
 use arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int64Type, Schema};
 use datafusion::common::Result;
 use datafusion::logical_expr::EmitTo;
@@ -33,6 +34,8 @@ enum Method {
     Neighbours(RangeInclusive<isize>),
     RunningCount(Frame),
     RunningSum(Frame),
+    /// With how a better value compares to a worse.
+    RunningExtreme(Frame, Ordering),
 }
 
 impl Aggregate {
@@ -66,6 +69,12 @@ impl Aggregate {
                     | ("sum", DataType::Decimal128(..), DataType::Decimal128(..)) => {
                         Method::RunningSum(frame)
                     }
+                    ("min", given, returned) if given == returned && is_exact(given) => {
+                        Method::RunningExtreme(frame, Ordering::Less)
+                    }
+                    ("max", given, returned) if given == returned && is_exact(given) => {
+                        Method::RunningExtreme(frame, Ordering::Greater)
+                    }
                     _ => return None,
                 }
             }
@@ -84,6 +93,9 @@ impl Aggregate {
             Method::RunningCount(frame) => {
                 let counts = running_counts(&arguments[0], frame, layout);
                 Some(Arc::new(Int64Array::from(counts)))
+            }
+            Method::RunningExtreme(frame, better) => {
+                Some(running_extremes(&arguments[0], *better, frame, layout)?)
             }
             Method::RunningSum(frame) => match field.data_type() {
                 DataType::Decimal128(precision, _) => {
@@ -125,6 +137,34 @@ impl Aggregate {
         }
         accumulator.evaluate(EmitTo::All)
     }
+}
+
+/// Whether Arrow orders the values as SQL does, which it does not for NaN.
+fn is_exact(data_type: &DataType) -> bool {
+    use DataType::{Date32, Decimal128, Timestamp};
+    data_type.is_signed_integer() || matches!(data_type, Date32 | Decimal128(..) | Timestamp(..))
+}
+
+/// The frame starts with the partition.
+fn running_extremes(
+    values: &ArrayRef,
+    better: Ordering,
+    frame: &Frame,
+    layout: &Layout,
+) -> Result<ArrayRef> {
+    let compare = make_comparator(values, values, SortOptions::default())?;
+    let mut through = Vec::with_capacity(values.len());
+    for partition in layout.partitions() {
+        let mut best: Option<usize> = None;
+        for row in partition {
+            if values.is_valid(row) && best.is_none_or(|best| compare(row, best) == better) {
+                best = Some(row);
+            }
+            through.push(best.map(|row| row as u32));
+        }
+    }
+    let rows = layout.map(|place| through[frame.rows(place).next_back()?]);
+    Ok(take(values, &UInt32Array::from(rows), None)?)
 }
 
 fn running_counts(values: &ArrayRef, frame: &Frame, layout: &Layout) -> Vec<i64> {

@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use datafusion::common::{Result, internal_datafusion_err};
+use datafusion::common::{Result, internal_datafusion_err, resources_err};
 use datafusion::execution::TaskContext;
-use datafusion::execution::memory_pool::MemoryReservation;
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryPool, MemoryReservation};
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::metrics::SpillMetrics;
@@ -19,6 +20,9 @@ use datafusion::physical_plan::{
 };
 use futures::{StreamExt, stream};
 use parking_lot::Mutex;
+
+/// With less, a sort would write a file for every few batches.
+const MIN_SORT_BYTES: usize = 8 << 20;
 
 /// Runs the `stock` operators, one above the other, on the `held` batches and then on the `rest`.
 pub(super) fn run_stock<'a>(
@@ -52,6 +56,68 @@ pub(super) fn run_stock<'a>(
         plan = replace_children_if_necessary(Arc::clone(operator), vec![plan])?;
     }
     plan.execute(0, context)
+}
+
+/// A context in which a sort spills once it holds `share`. Otherwise the first stream to overflow
+/// would fill the pool, and the sorts of the others could not start.
+pub(super) fn within_share(context: &TaskContext, share: usize) -> Result<Arc<TaskContext>> {
+    let pool = Arc::new(Capped {
+        pool: Arc::clone(context.memory_pool()),
+        most: share.max(MIN_SORT_BYTES),
+    });
+    let runtime = RuntimeEnvBuilder::from_runtime_env(&context.runtime_env());
+    let context = TaskContext::default()
+        .with_session_config(context.session_config().clone())
+        .with_runtime(runtime.with_memory_pool(pool).build_arc()?);
+    Ok(Arc::new(context))
+}
+
+/// A pool in which a reservation that can spill stops growing at `most`.
+#[derive(Debug)]
+struct Capped {
+    pool: Arc<dyn MemoryPool>,
+    most: usize,
+}
+
+impl MemoryPool for Capped {
+    fn name(&self) -> &str {
+        self.pool.name()
+    }
+
+    fn register(&self, consumer: &MemoryConsumer) {
+        self.pool.register(consumer);
+    }
+
+    fn unregister(&self, consumer: &MemoryConsumer) {
+        self.pool.unregister(consumer);
+    }
+
+    fn grow(&self, reservation: &MemoryReservation, additional: usize) {
+        self.pool.grow(reservation, additional);
+    }
+
+    fn shrink(&self, reservation: &MemoryReservation, freed: usize) {
+        self.pool.shrink(reservation, freed);
+    }
+
+    fn try_grow(&self, reservation: &MemoryReservation, additional: usize) -> Result<()> {
+        // Only the rows that are held can be spilled. A merge needs what it asks for.
+        let can_spill = reservation.consumer().can_spill() && reservation.size() > 0;
+        if can_spill && reservation.size().saturating_add(additional) > self.most {
+            return resources_err!("A window's sort has used its share of {}", self.pool);
+        }
+        self.pool.try_grow(reservation, additional)
+    }
+
+    fn reserved(&self) -> usize {
+        self.pool.reserved()
+    }
+}
+
+impl fmt::Display for Capped {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(&self.pool, f)
+    }
 }
 
 /// A stream that has already started, as the input of a plan.

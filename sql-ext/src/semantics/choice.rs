@@ -6,8 +6,9 @@
 use std::hint::select_unpredictable;
 use std::iter::once;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, UInt32Array};
-use datafusion::arrow::compute::{concat, take};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, BooleanArray, UInt32Array};
+use datafusion::arrow::buffer::BooleanBuffer;
+use datafusion::arrow::compute::{concat, nullif, take};
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{self, DFSchema, ScalarValue};
@@ -89,9 +90,29 @@ fn is_free(expr: &Expr) -> bool {
     }
 }
 
+fn holds(call: &Call, condition: usize) -> Result<BooleanBuffer> {
+    let test = call.array(condition)?;
+    Ok(match test.nulls() {
+        Some(nulls) => test.as_boolean().values() & nulls.inner(),
+        None => test.as_boolean().values().clone(),
+    })
+}
+
 /// The results are put end to end, and each row takes from the part of its first true condition.
 fn choose(call: &Call) -> Result<ArrayRef> {
     let last = call.args.len() - 1;
+    let is_null = |index: usize| call.constant(index).is_some_and(ScalarValue::is_null);
+    if last == 2 && (is_null(1) || is_null(2)) {
+        // Values that only turn NULL need not move.
+        let (kept, dropped) = match is_null(1) {
+            true => (2, holds(call, 0)?),
+            false => (1, !&holds(call, 0)?),
+        };
+        return Ok(nullif(
+            &call.array(kept)?,
+            &BooleanArray::new(dropped, None),
+        )?);
+    }
     let (mut parts, mut length) = (Vec::<&dyn Array>::new(), 0);
     let mut positions = vec![0_u32; call.rows];
     for index in once(last).chain((1..last).step_by(2).rev()) {
@@ -106,11 +127,7 @@ fn choose(call: &Call) -> Result<ArrayRef> {
         if index == last {
             rows.for_each(|(position, offered)| *position = offered);
         } else {
-            let test = call.array(index - 1)?;
-            let holds = match test.nulls() {
-                Some(nulls) => test.as_boolean().values() & nulls.inner(),
-                None => test.as_boolean().values().clone(),
-            };
+            let holds = holds(call, index - 1)?;
             for ((position, offered), holds) in rows.zip(holds.iter()) {
                 *position = select_unpredictable(holds, offered, *position);
             }

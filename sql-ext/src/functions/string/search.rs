@@ -14,6 +14,9 @@ pub(super) fn define(registry: &mut Registry) {
     registry
         .function("strpos", "The position of the first or the nth occurrence, or 0. A negative n counts from the end.")
         .scalar("(varchar, varchar) -> bigint", |call| {
+            if let Some(part) = call.text(1).map(Finder::new) {
+                return call.map(|text: &str| Ok(position(text, part.find(text.as_bytes()))));
+            }
             let mut finders = call.cache(finder);
             call.map(|(text, part): (&str, &str)| Ok(position(text, finders.get(part)?.find(text.as_bytes()))))
         })
