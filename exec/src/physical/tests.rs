@@ -129,6 +129,7 @@ async fn aggregates_give_what_the_stock_operator_does() {
         "SELECT sparse, count(*), min(text) FROM a GROUP BY 1",
         "SELECT run, count(dense), sum(few) FROM a GROUP BY 1",
         "SELECT few, dense, count(*) FILTER (WHERE run % 3 = 0) FROM a GROUP BY ROLLUP (few, dense)",
+        "SELECT few, run, text, count(*) FROM a GROUP BY GROUPING SETS ((run), (few, text), (few), (few))",
         "SELECT few, count(DISTINCT text), count(DISTINCT dense), count(*) FROM a GROUP BY 1",
         "SELECT count(DISTINCT few), count(*), max(dense) FROM a WHERE run < 0",
     ] {

@@ -6,6 +6,8 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use datafusion::common::Result;
 use datafusion::execution::memory_pool::MemoryReservation;
+use datafusion::physical_expr::PhysicalExprRef;
+use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
 use datafusion::physical_plan::metrics::MetricBuilder;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, collect};
 use futures::TryStreamExt;
@@ -14,7 +16,7 @@ use parking_lot::Mutex;
 use super::Execution;
 use super::merge::Work;
 use super::partitions::Partitions;
-use super::spec::Rows;
+use super::spec::{Grouping, Rows};
 use super::table::Table;
 use crate::physical::arrays::concat_batches;
 use crate::physical::parallel::each;
@@ -45,7 +47,7 @@ pub(super) async fn read_all(
             Arc::clone(&partitions),
         );
         async move {
-            Reader::new(execution, partitions, readers)?
+            Reader::new(&execution, &execution.spec.grouping, &partitions, readers)?
                 .read(input, partition)
                 .await
         }
@@ -82,6 +84,9 @@ struct Reader {
     table: Table,
     memory: MemoryReservation,
     partitions: Arc<Partitions>,
+    is_result: bool,
+    /// The grouping sets that take every state which leaves this reader, with their keys.
+    coarser: Vec<(Vec<PhysicalExprRef>, Reader)>,
     is_alone: bool,
     max_groups: usize,
     /// The rows that the table has taken.
@@ -94,12 +99,25 @@ struct Reader {
 }
 
 impl Reader {
-    fn new(execution: Execution, partitions: Arc<Partitions>, readers: usize) -> Result<Self> {
+    fn new(
+        execution: &Execution,
+        grouping: &Grouping,
+        partitions: &Arc<Partitions>,
+        readers: usize,
+    ) -> Result<Self> {
+        let coarser = grouping.coarser.iter().map(|(keys, set)| {
+            Ok((
+                keys.clone(),
+                Self::new(execution, set, partitions, readers)?,
+            ))
+        });
         Ok(Self {
+            execution: execution.clone(),
             table: Table::new(&execution.spec)?,
             memory: execution.reservation(),
-            execution,
-            partitions,
+            partitions: Arc::clone(partitions),
+            is_result: grouping.is_result,
+            coarser: coarser.collect::<Result<_>>()?,
             is_alone: readers == 1,
             max_groups: (GROUP_BUDGET / readers.max(2)).max(MIN_GROUPS),
             rows: 0,
@@ -120,14 +138,39 @@ impl Reader {
         while let Some(batch) = input.try_next().await? {
             let _timer = time.timer();
             for rows in self.execution.spec.evaluate(&batch)? {
-                match self.rows_to_bypass {
-                    0 => self.aggregate(&rows)?,
-                    _ => self.bypass(rows)?,
-                }
+                self.add(rows)?;
             }
         }
         let _timer = time.timer();
+        self.finish()
+    }
+
+    fn add(&mut self, rows: Rows) -> Result<()> {
+        match self.rows_to_bypass {
+            0 => self.aggregate(&rows),
+            _ => self.bypass(rows),
+        }
+    }
+
+    /// The table that is left has the groups of the coarser sets too, told apart by their last key.
+    fn finish(mut self) -> Result<(Table, MemoryReservation)> {
         self.hand_over_bypassed()?;
+        if !self.coarser.is_empty() {
+            let own = self.table.take_states(false)?;
+            self.feed_coarser(&own)?;
+            let mut all = Vec::from_iter(self.is_result.then_some(own));
+            for (_, reader) in std::mem::take(&mut self.coarser) {
+                all.push(reader.finish()?.0.take_states(false)?);
+            }
+            self.is_result = true;
+            for states in all {
+                match states.num_rows() {
+                    0 => {}
+                    1..=SERIAL_GROUPS => self.table.add(&self.execution.spec.states(&states))?,
+                    _ => self.partitions.add(&states)?,
+                }
+            }
+        }
         if self.table.groups.len() > SERIAL_GROUPS && !(self.is_alone && self.partitions.is_empty())
         {
             self.hand_over_table(false)?;
@@ -169,7 +212,32 @@ impl Reader {
         let states = self.table.take_states(is_like_the_next)?;
         (self.rows, self.sample) = (0, (0, 0));
         self.memory.free();
-        self.partitions.add(&states)
+        self.hand_over(&states)
+    }
+
+    fn hand_over(&mut self, states: &RecordBatch) -> Result<()> {
+        if self.is_result {
+            self.partitions.add(states)?;
+        }
+        self.feed_coarser(states)
+    }
+
+    fn feed_coarser(&mut self, states: &RecordBatch) -> Result<()> {
+        let (rows, batch_rows) = (
+            states.num_rows(),
+            self.execution.context.session_config().batch_size(),
+        );
+        for (keys, reader) in &mut self.coarser {
+            for start in (0..rows).step_by(batch_rows) {
+                let batch = states.slice(start, batch_rows.min(rows - start));
+                let keys = evaluate_expressions_to_arrays(keys.iter(), &batch)?;
+                reader.add(Rows {
+                    keys,
+                    ..self.execution.spec.states(&batch)
+                })?;
+            }
+        }
+        Ok(())
     }
 
     fn bypass(&mut self, rows: Rows) -> Result<()> {
@@ -187,7 +255,7 @@ impl Reader {
             return Ok(());
         }
         let batches = std::mem::take(&mut self.bypassed);
-        self.partitions.add(&concat_batches(
+        self.hand_over(&concat_batches(
             &batches,
             &self.execution.spec.state_schema,
         )?)

@@ -1,5 +1,5 @@
-//! Puts our aggregation in place of DataFusion's pair of a partial and a final one. Grouping sets
-//! and distinct counts become two of ours, the second of which merges the states of the first.
+//! Puts our aggregation in place of DataFusion's pair of a partial and a final one. Distinct counts
+//! become two of ours, the second of which merges the states of the first.
 
 use std::sync::Arc;
 
@@ -21,7 +21,7 @@ use datafusion::physical_plan::empty::EmptyExec;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 
 use super::HashAggregateExec;
-use super::spec::{Aggregate, AggregateSpec};
+use super::spec::{Aggregate, AggregateSpec, Grouping};
 use crate::physical::arrays::batch_of;
 use crate::physical::keys::KeyColumn;
 
@@ -123,37 +123,52 @@ impl<'a> Stock<'a> {
         {
             self.count_distinct(input, keys, aggregates)
         } else {
-            self.last_step(input, vec![keys], aggregates)
+            self.last_step(input, keys, Grouping::PLAIN, aggregates)
         }
     }
 
-    /// Groups by all the keys, and makes each set from those groups.
+    /// Groups by all the keys, and makes each set from the smallest set that has all of its keys.
     fn roll_up(
         &self,
         input: Arc<dyn ExecutionPlan>,
-        keys: Vec<PhysicalExprRef>,
+        mut keys: Vec<PhysicalExprRef>,
         aggregates: Vec<Aggregate>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let group_by = self.partial.group_expr();
-        let finest = first_step(&self.key_fields()[..keys.len()], vec![keys], aggregates)?;
-        let (mut columns, mut sets) = (columns_of(&finest.state_schema), Vec::new());
-        let keys: Vec<_> = columns.by_ref().take(finest.key_count()).collect();
-        for (absent, id) in group_by.groups().iter().zip(set_ids(group_by)?) {
-            let choices = keys.iter().zip(group_by.null_expr()).zip(absent);
+        let columns = Vec::from_iter(columns_of(&self.partial.schema()));
+        let mut sets = Vec::from_iter(group_by.groups().iter().zip(set_ids(group_by)?));
+        sets.sort_by_key(|(absent, _)| absent.iter().filter(|it| **it).count());
+        let has_finest = !sets[0].0.contains(&true);
+        keys.push(Arc::clone(&sets[0].1));
+        let sets = &sets[usize::from(has_finest)..];
+
+        // From the coarsest on, so that each is complete when it is handed to its source.
+        let mut derived = Vec::from_iter((0..=sets.len()).map(|_| Vec::new()));
+        for (at, (absent, id)) in sets.iter().enumerate().rev() {
+            let choices = columns.iter().zip(group_by.null_expr()).zip(*absent);
             let chosen =
                 choices.map(|((key, (null, _)), is_absent)| if *is_absent { null } else { key });
-            sets.push(chosen.cloned().chain([id]).collect());
+            let set = Grouping {
+                is_result: true,
+                coarser: derived.pop().unwrap_or_default(),
+            };
+            let has_its_keys = |(other, _): &(&Vec<bool>, PhysicalExprRef)| {
+                other
+                    .iter()
+                    .zip(*absent)
+                    .all(|(theirs, ours)| !theirs || *ours)
+            };
+            let source = sets[..at]
+                .iter()
+                .rposition(has_its_keys)
+                .map_or(0, |at| at + 1);
+            derived[source].push((chosen.chain([id]).cloned().collect(), set));
         }
-        let aggregates = finest
-            .aggregates
-            .iter()
-            .map(|it| merging(it, &mut columns))
-            .collect();
-        self.last_step(
-            HashAggregateExec::over(input, Arc::new(finest)),
-            sets,
-            aggregates,
-        )
+        let grouping = Grouping {
+            is_result: has_finest,
+            coarser: derived.pop().unwrap_or_default(),
+        };
+        self.last_step(input, keys, grouping, aggregates)
     }
 
     /// Groups by the keys and each counted value in turn, the others being NULL, then counts groups.
@@ -206,7 +221,8 @@ impl<'a> Stock<'a> {
         }
         self.last_step(
             HashAggregateExec::over(input, Arc::new(distinct)),
-            vec![keys],
+            keys,
+            Grouping::PLAIN,
             aggregates,
         )
     }
@@ -214,7 +230,8 @@ impl<'a> Stock<'a> {
     fn last_step(
         &self,
         input: Arc<dyn ExecutionPlan>,
-        key_sets: Vec<Vec<PhysicalExprRef>>,
+        keys: Vec<PhysicalExprRef>,
+        grouping: Grouping,
         aggregates: Vec<Aggregate>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let group_by = self.partial.group_expr();
@@ -224,10 +241,10 @@ impl<'a> Stock<'a> {
                 .iter()
                 .any(|absent| !absent.contains(&false));
         let spec = AggregateSpec {
-            aggregates_first_set_only: false,
+            grouping,
             result_schema: Some(self.node.schema()),
             without_input: has_total.then(|| self.over_no_rows()).transpose()?,
-            ..first_step(&self.key_fields(), key_sets, aggregates)?
+            ..first_step(&self.key_fields(), vec![keys], aggregates)?
         };
         Ok(HashAggregateExec::over(input, Arc::new(spec)))
     }
@@ -254,7 +271,7 @@ fn first_step(
         .map(|field| field.as_ref().clone().with_nullable(true));
     Ok(AggregateSpec {
         key_sets,
-        aggregates_first_set_only: true,
+        grouping: Grouping::PLAIN,
         aggregates,
         state_schema: Arc::new(Schema::new(fields.collect::<Vec<_>>())),
         result_schema: None,

@@ -14,10 +14,11 @@ use datafusion::physical_plan::ExecutionPlan;
 
 #[derive(Debug)]
 pub(super) struct AggregateSpec {
-    /// Each input row belongs to one group of each set. All sets have the same types.
+    /// Each input row belongs to one group of each set. All sets have the same types. Only the first
+    /// is aggregated; the others are there to find distinct keys.
     pub(super) key_sets: Vec<Vec<PhysicalExprRef>>,
-    /// The other sets then only find distinct keys.
-    pub(super) aggregates_first_set_only: bool,
+    /// What becomes of those groups.
+    pub(super) grouping: Grouping,
     pub(super) aggregates: Vec<Aggregate>,
     /// The keys, then the state of each aggregate.
     pub(super) state_schema: SchemaRef,
@@ -25,6 +26,28 @@ pub(super) struct AggregateSpec {
     pub(super) result_schema: Option<SchemaRef>,
     /// Gives the rows that are due even without input, as for `GROUP BY ()`.
     pub(super) without_input: Option<Arc<dyn ExecutionPlan>>,
+}
+
+/// One grouping set, and those that are made by merging its groups.
+#[derive(Debug)]
+pub(super) struct Grouping {
+    /// False for a finest grouping that is none of the query's sets.
+    pub(super) is_result: bool,
+    /// With their keys, over the state schema.
+    pub(super) coarser: Vec<(Vec<PhysicalExprRef>, Grouping)>,
+}
+
+impl Grouping {
+    pub(super) const PLAIN: Self = Self {
+        is_result: true,
+        coarser: Vec::new(),
+    };
+
+    /// The keys of all the sets that are made from this one.
+    pub(super) fn derived<'a>(&'a self) -> Vec<&'a Vec<PhysicalExprRef>> {
+        let with_its_own = |(keys, set): &'a (_, Self)| [vec![keys], set.derived()].concat();
+        self.coarser.iter().flat_map(with_its_own).collect()
+    }
 }
 
 #[derive(Debug)]
@@ -69,7 +92,7 @@ impl AggregateSpec {
         let inputs = inputs.collect::<Result<Vec<_>>>()?;
         let sets = self.key_sets.iter().enumerate().map(|(set, keys)| {
             let mut inputs = inputs.clone();
-            if set > 0 && self.aggregates_first_set_only {
+            if set > 0 {
                 for input in &mut inputs {
                     if let Input::Arguments(_, filter) = input {
                         *filter = Some(BooleanBuffer::new_unset(len).into());
