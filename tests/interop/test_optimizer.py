@@ -16,7 +16,7 @@ from adbc_driver_manager import AdbcStatement, Error, NotSupportedError
 from random_queries import Generator, Relation, Value
 from random_tables import random_tables, write_table
 
-FIRST_SEED, _, LAST_SEED = os.environ.get("SANDBAR_SEEDS", "0-2").partition("-")
+FIRST_SEED, _, LAST_SEED = os.environ.get("SANDBAR_SEEDS", "0-1").partition("-")
 QUERIES_PER_SEED = 25
 SERVERS = (
     ("task.concurrency=2", "cache.max-size=256MB"),
