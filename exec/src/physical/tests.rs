@@ -94,7 +94,10 @@ async fn run(
         .unwrap();
     let mut rows: Vec<_> = rows.iter().map(|row| row.as_ref().to_vec()).collect();
     rows.sort_unstable();
-    assert_eq!(context.runtime_env().memory_pool.reserved(), 0, "{sql}");
+    // The stock join keeps its table for as long as its plan.
+    if disabled.is_empty() {
+        assert_eq!(context.runtime_env().memory_pool.reserved(), 0, "{sql}");
+    }
     (plan, rows)
 }
 
