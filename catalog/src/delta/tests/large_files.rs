@@ -16,7 +16,7 @@ async fn bloom_filters_rule_out_row_groups_whose_bounds_overlap() {
     let columns = [("id", "long"), ("widened", "long"), ("name", "string")];
     let table = Fixture::create(&columns, &[], json!({})).await;
     // Row group `n` has the ids that end in `n`.
-    let ids = (0..10).flat_map(|group| (0..500).map(move |row| row * 10 + group));
+    let ids = (0..5000).map(|row: i32| row % 500 * 10 + row / 500);
     let names = ids.clone().map(|id| format!("n{id}"));
     let rows = batch([
         (
