@@ -382,7 +382,7 @@ async fn a_table_is_shown_and_read_whatever_the_case_of_its_names() {
     );
 
     let sql = r#"SELECT "order", m."MY POINT".x, path[1].x FROM m"#;
-    assert_eq!(fixture.column_names(sql, &[]).await, "order|x|x");
+    assert_eq!(fixture.column_names(sql, &[]).await, "order|x|_col2");
     assert_eq!(
         fixture.rows("SHOW COLUMNS FROM m LIKE 'o%'", &[]).await,
         ["order|bigint||a 'key'"]
