@@ -384,6 +384,8 @@ async fn a_slow_reader_holds_its_query_back() {
         query(fast, "SELECT 1").await.err()
     })
     .await;
-    assert_eq!(code(count_rows(stalled).await), Code::Unavailable);
+    // The server may be gone before the client has read as far as the error.
+    let code = code(count_rows(stalled).await);
+    assert!(matches!(code, Code::Unavailable | Code::Unknown), "{code}");
     assert!(server.exited().await.success());
 }
