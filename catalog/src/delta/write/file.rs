@@ -149,16 +149,22 @@ impl ParquetFile {
         self.end_row_group().await?;
         let footer = self.parquet.finish().map_err(failed)?;
         self.send().await?;
-        let uploaded = self.upload.shutdown().await;
-        uploaded.map_err(|cause| match cause.downcast::<object_store::Error>() {
-            Ok(cause) => storage_error(cause),
-            Err(cause) => error!(FilesystemError, "Cannot write {}: {cause}", self.key),
-        })?;
+        let size = self.written() as u64;
+        let (mut upload, key) = (self.upload, self.key.clone());
+        let complete = async move {
+            let uploaded = upload.shutdown().await;
+            uploaded.map_err(|cause| match cause.downcast::<object_store::Error>() {
+                Ok(cause) => storage_error(cause),
+                Err(cause) => error!(FilesystemError, "Cannot write {key}: {cause}"),
+            })
+        };
+        let staging = &self.destination.staging;
+        staging.see_through(Box::pin(complete)).await?;
         let indexed = &self.destination.indexed;
         let statistics = indexed.to_json(footer.row_groups(), &self.with_nans);
         Ok(Arc::new(DataFile {
             path: partition::logged_path(self.key.as_ref()),
-            size: self.written() as u64,
+            size,
             modified_millis: Utc::now().timestamp_millis(),
             partition_values: self.partition,
             statistics: FileStatistics::parse(&statistics),

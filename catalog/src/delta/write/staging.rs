@@ -7,12 +7,14 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
+use futures::future::BoxFuture;
 use futures::{StreamExt, stream};
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt};
 use parking_lot::Mutex;
-use sandbar_common::Result;
+use sandbar_common::{Result, error};
 use tokio::runtime::Handle;
+use tokio::sync::RwLock;
 use tracing::warn;
 use uuid::Uuid;
 
@@ -57,6 +59,8 @@ pub(in crate::delta) struct Staging {
     next_file: AtomicUsize,
     /// What is deleted if the transaction ends now.
     uncommitted: Mutex<Vec<Path>>,
+    /// Shared by the files that are being stored, for which a deletion waits.
+    storing: Arc<RwLock<()>>,
 }
 
 impl Staging {
@@ -69,6 +73,7 @@ impl Staging {
             store,
             next_file: AtomicUsize::new(0),
             uncommitted: Mutex::default(),
+            storing: Arc::new(RwLock::new(())),
         })
     }
 
@@ -81,8 +86,24 @@ impl Staging {
     /// Writes the transaction's one file of deletion vectors.
     pub(in crate::delta) async fn put_vectors(&self, bytes: Vec<u8>) -> Result<()> {
         let key = self.claim(&format!("deletion_vector_{}.bin", self.id))?;
-        let put = self.store.put(&key, bytes.into()).await;
-        put.map(drop).map_err(storage_error)
+        let store = Arc::clone(&self.store);
+        let put = async move {
+            let put = store.put(&key, bytes.into()).await;
+            put.map(drop).map_err(storage_error)
+        };
+        self.see_through(Box::pin(put)).await
+    }
+
+    /// Runs the request that makes a file appear to its end, even if the statement is cancelled.
+    /// A dropped request could still take effect, after the file's deletion.
+    pub(super) async fn see_through(&self, put: BoxFuture<'static, Result<()>>) -> Result<()> {
+        let storing = Arc::clone(&self.storing).read_owned().await;
+        let task = tokio::spawn(async move {
+            let _storing = storing;
+            put.await
+        });
+        let stopped = |_| error!(ServerShuttingDown, "The write was stopped");
+        task.await.map_err(stopped)?
     }
 
     fn claim(&self, name: &str) -> Result<Path> {
@@ -102,7 +123,7 @@ impl Staging {
             let mark = mark.min(uncommitted.len());
             uncommitted.split_off(mark)
         };
-        delete(Arc::clone(&self.store), keys).await;
+        delete(Arc::clone(&self.store), Arc::clone(&self.storing), keys).await;
     }
 
     /// Spares the files that a commit is about to name, by their paths in the log. From then on
@@ -123,13 +144,18 @@ impl Drop for Staging {
         OPEN.lock().remove(&self.id);
         let keys = std::mem::take(self.uncommitted.get_mut());
         if let (false, Ok(runtime)) = (keys.is_empty(), Handle::try_current()) {
-            runtime.spawn(delete(Arc::clone(&self.store), keys));
+            runtime.spawn(delete(
+                Arc::clone(&self.store),
+                Arc::clone(&self.storing),
+                keys,
+            ));
         }
     }
 }
 
 /// A file that stays does no harm, and is left to a vacuum.
-async fn delete(store: Arc<dyn ObjectStore>, keys: Vec<Path>) {
+async fn delete(store: Arc<dyn ObjectStore>, storing: Arc<RwLock<()>>, keys: Vec<Path>) {
+    drop(storing.write().await);
     let delete = move |key: Path| {
         let store = Arc::clone(&store);
         async move {

@@ -8,7 +8,7 @@ use object_store::PutPayload;
 use object_store::path::Path;
 use tempfile::NamedTempFile;
 
-use super::{io_error, path_of, real_path};
+use super::{io_error, is_missing, path_of, real_path};
 use crate::storage::reach::Reach;
 
 /// Makes `path` appear whole or not at all. Without `overwrite`, one of several rivals wins.
@@ -51,11 +51,21 @@ pub(super) fn reveal(
 ) -> io::Result<()> {
     staged.as_file().sync_all()?;
     if overwrite {
+        remove_hadoop_checksum(path)?;
         staged.persist(path)
     } else {
         staged.persist_noclobber(path)
     }?;
     path.parent().map_or(Ok(()), sync_folder)
+}
+
+/// Trino and Spark leave `.NAME.crc` beside a local file, and refuse the file if it no longer fits.
+fn remove_hadoop_checksum(path: &std::path::Path) -> io::Result<()> {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    match fs::remove_file(path.with_file_name(format!(".{name}.crc"))) {
+        Err(cause) if is_missing(&cause) => Ok(()),
+        removed => removed,
+    }
 }
 
 /// Removes a file and the folders that this leaves empty, which would vanish on any other store.
