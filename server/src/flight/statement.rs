@@ -84,27 +84,25 @@ impl Prepared {
                 "The query call takes exactly one row of parameters; the update call takes any number"
             );
         };
-        Ok(
-            match self.execute(parameters?).await? {
-                Outcome::Rows(rows) => Answer {
-                    schema: plain_schema(&rows.schema()),
-                    batches: started(rows),
-                },
-                Outcome::Done {
-                    row_count: Some(count),
-                    ..
-                } => {
-                    let count: ArrayRef = Arc::new(Int64Array::from(vec![count as i64]));
-                    RecordBatch::try_from_iter([("rows", count)])?.into()
-                }
-                Outcome::Done {
-                    row_count: None, ..
-                } => Answer {
-                    schema: Arc::new(Schema::empty()),
-                    batches: stream::empty().boxed(),
-                },
+        Ok(match self.execute(parameters?).await? {
+            Outcome::Rows(rows) => Answer {
+                schema: plain_schema(&rows.schema()),
+                batches: started(rows),
             },
-        )
+            Outcome::Done {
+                row_count: Some(count),
+                ..
+            } => {
+                let count: ArrayRef = Arc::new(Int64Array::from(vec![count as i64]));
+                RecordBatch::try_from_iter([("rows", count)])?.into()
+            }
+            Outcome::Done {
+                row_count: None, ..
+            } => Answer {
+                schema: Arc::new(Schema::empty()),
+                batches: stream::empty().boxed(),
+            },
+        })
     }
 
     /// Runs once for each row of `parameters`, or else of those bound earlier. Returns how many

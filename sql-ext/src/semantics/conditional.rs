@@ -16,11 +16,7 @@ use crate::types::{Type, Typed};
 impl Builder<'_> {
     /// Builds an expression that mentions `value` several times, and evaluates it once if it cannot
     /// be copied.
-    pub fn once(
-        &self,
-        value: Typed,
-        build: impl FnOnce(Typed) -> Result<Typed>,
-    ) -> Result<Typed> {
+    pub fn once(&self, value: Typed, build: impl FnOnce(Typed) -> Result<Typed>) -> Result<Typed> {
         if can_be_copied(&value) {
             return build(value);
         }
