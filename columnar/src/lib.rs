@@ -30,4 +30,5 @@ pub use predicate::{ColumnPath, ColumnSummary, Predicate, RowFilter, RuntimeFilt
 pub use scan_estimate::{ColumnEstimate, Sample, ScanEstimate};
 pub use simd::{bounds, vectorized};
 pub use subtotals::subtotals;
+pub use text::{compact, held_bytes};
 pub use widen::{can_widen, narrow, values_of, widen};

@@ -1,6 +1,10 @@
-//! Views of strings that lie end to end.
+//! String views: making them, and keeping them from holding on to text that they do not use.
 
-use arrow::array::{Array, MAX_INLINE_VIEW_LEN, StringArray, StringViewArray, make_view};
+use std::sync::Arc;
+
+use arrow::array::{
+    Array, ArrayRef, AsArray, MAX_INLINE_VIEW_LEN, StringArray, StringViewArray, make_view,
+};
 
 /// What `StringViewArray::from` gives, without its branch on each length, which is mispredicted.
 pub(crate) fn views(text: &StringArray) -> StringViewArray {
@@ -21,6 +25,23 @@ pub(crate) fn views(text: &StringArray) -> StringViewArray {
     let (views, buffers) = (views.collect(), vec![text.values().clone()]);
     // SAFETY: each view holds, or points at, one whole string of a valid array.
     unsafe { StringViewArray::new_unchecked(views, buffers, text.nulls().cloned()) }
+}
+
+/// The same values, holding at most twice the text that they use.
+pub fn compact(array: ArrayRef) -> ArrayRef {
+    match array.as_string_view_opt() {
+        Some(text)
+            if held_bytes(text) > 0 && held_bytes(text) > 2 * text.total_buffer_bytes_used() =>
+        {
+            Arc::new(text.gc())
+        }
+        _ => array,
+    }
+}
+
+/// The size of the buffers that the views keep alive.
+pub fn held_bytes(text: &StringViewArray) -> usize {
+    text.data_buffers().iter().map(|it| it.capacity()).sum()
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! Keeps, joins and measures arrays without being misled by string views, which may hold far more
+//! Joins and measures arrays without being misled by string views, which may hold far more
 //! bytes than they use, or share those bytes with many others.
 
 use std::sync::Arc;
@@ -7,33 +7,20 @@ use arrow::array::{
     Array, ArrayRef, AsArray, ByteView, MAX_INLINE_VIEW_LEN, NullBufferBuilder, RecordBatch,
     RecordBatchOptions, StringViewArray, new_empty_array,
 };
-use arrow::buffer::{Buffer, NullBuffer};
+use arrow::buffer::NullBuffer;
 use arrow::datatypes::{DataType, SchemaRef};
 use datafusion::common::Result;
 use hashbrown::HashMap;
+use sandbar_columnar::held_bytes;
 
 /// A row's strings are looked up in a list of buffers, which every array taken from it inherits.
 const MAX_BUFFERS: usize = 16;
-
-/// The same values, holding at most twice the text that they use.
-pub(crate) fn compact(array: ArrayRef) -> ArrayRef {
-    match array.as_string_view_opt() {
-        Some(text) if buffered(text) > 0 && buffered(text) > 2 * text.total_buffer_bytes_used() => {
-            Arc::new(text.gc())
-        }
-        _ => array,
-    }
-}
-
-fn buffered(text: &StringViewArray) -> usize {
-    text.data_buffers().iter().map(Buffer::capacity).sum()
-}
 
 /// What to reserve for keeping an array. A slice counts for its own rows, as the rest of what it
 /// was cut from is counted with the other slices.
 pub(crate) fn memory_size(array: &ArrayRef) -> usize {
     if let Some(text) = array.as_string_view_opt() {
-        return size_of_val::<[u128]>(text.views()) + buffered(text);
+        return size_of_val::<[u128]>(text.views()) + held_bytes(text);
     }
     let size = array.to_data().get_slice_memory_size();
     size.unwrap_or_else(|_| array.get_buffer_memory_size())

@@ -7,9 +7,10 @@ use arrow::compute::{interleave_record_batch, take};
 use datafusion::common::Result;
 use datafusion::common::hash_utils::{RandomState, create_hashes};
 use datafusion::physical_expr::PhysicalExprRef;
+use sandbar_columnar::compact;
 
 use super::layout::{evaluate_all, order_by_group};
-use crate::physical::arrays::{compact, memory_size};
+use crate::physical::arrays::memory_size;
 
 /// Not that of the hash which has already chosen this stream for all of its rows.
 const SEED: u64 = 0x9E37_79B9_7F4A_7C15;

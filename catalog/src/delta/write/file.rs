@@ -203,18 +203,7 @@ pub(super) fn size_of_rows(columns: &[ArrayRef]) -> usize {
 
 /// Copies strings out of buffers that they fill only in part, and would keep alive.
 pub(super) fn compact(batch: &RecordBatch) -> Result<RecordBatch> {
-    let compact = |array: &ArrayRef| -> ArrayRef {
-        match array.as_string_view_opt() {
-            Some(text) => {
-                let held: usize = text.data_buffers().iter().map(|it| it.len()).sum();
-                match held > 2 * text.total_buffer_bytes_used() {
-                    true => Arc::new(text.gc()),
-                    false => Arc::clone(array),
-                }
-            }
-            None => Arc::clone(array),
-        }
-    };
-    let columns = batch.columns().iter().map(compact).collect();
+    let columns = batch.columns().iter().cloned();
+    let columns = columns.map(sandbar_columnar::compact).collect();
     Ok(RecordBatch::try_new(batch.schema(), columns)?)
 }

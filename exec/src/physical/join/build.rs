@@ -11,6 +11,7 @@ use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::physical_plan::metrics::{MetricBuilder, MetricType};
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use futures::TryStreamExt;
+use sandbar_columnar::compact;
 use tokio::sync::watch;
 
 use super::SharedHashJoinExec;
@@ -18,7 +19,7 @@ use super::index::{BuildKeys, Index};
 use super::leftovers::Probing;
 use super::publish::publish;
 use super::spec::{JoinSpec, NullKeys};
-use crate::physical::arrays::{compact, concat, memory_size};
+use crate::physical::arrays::{concat, memory_size};
 use crate::physical::keys::KeyColumn;
 use crate::physical::parallel::each;
 

@@ -43,7 +43,11 @@ impl Pattern {
     /// Text that names no zone is in `default_zone`.
     pub fn parse(&self, text: &str, default_zone: Zone) -> Result<Zoned> {
         let mut parser = Parser::new(text);
-        if !self.0.iter().all(|item| parser.item(*item).is_some()) {
+        let plain = parser.plain_items(&self.0);
+        if !self.0[plain..]
+            .iter()
+            .all(|item| parser.item(*item).is_some())
+        {
             return Err(parser.malformed());
         }
         parser.finish(default_zone)
@@ -59,6 +63,7 @@ pub(super) struct Parser<'a> {
 }
 
 impl<'a> Parser<'a> {
+    #[inline]
     pub fn new(text: &'a str) -> Self {
         Self {
             text,
@@ -87,6 +92,40 @@ impl<'a> Parser<'a> {
         }
         let resolved = self.fields.resolve(default_zone);
         resolved.map_err(|error| error.context(format_args!("Cannot parse \"{}\"", self.text)))
+    }
+
+    /// Takes the leading items that are bare digits or an ASCII separator, as nearly all are, in
+    /// one tight loop. Gives their number.
+    #[inline]
+    fn plain_items(&mut self, items: &[Item]) -> usize {
+        /// So many digits cannot overflow.
+        const SAFE_DIGITS: usize = 18;
+        let (bytes, mut at, mut taken) = (self.rest.as_bytes(), 0, 0);
+        for item in items {
+            match *item {
+                Item::Literal(wanted)
+                    if wanted.is_ascii() && bytes.get(at) == Some(&(wanted as u8)) =>
+                {
+                    at += 1
+                }
+                Item::Number {
+                    field,
+                    max_digits: most @ ..=SAFE_DIGITS,
+                    ..
+                } if bytes.get(at).is_some_and(u8::is_ascii_digit) => {
+                    let (mut value, end) = (0, bytes.len().min(at + most));
+                    while at < end && bytes[at].is_ascii_digit() {
+                        value = value * 10 + i64::from(bytes[at] - b'0');
+                        at += 1;
+                    }
+                    self.fields.set(field, value);
+                }
+                _ => break,
+            }
+            taken += 1;
+        }
+        self.rest = &self.rest[at..];
+        taken
     }
 
     fn item(&mut self, item: Item) -> Option<()> {

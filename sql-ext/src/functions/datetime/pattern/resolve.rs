@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use sandbar_common::{Result, bail, error};
+use sandbar_common::{Error, Result, bail, error};
 
 use super::Field;
 use crate::functions::datetime::civil::{day_of_week, day_of_year, iso_week, start_of_week_year};
@@ -34,6 +34,7 @@ pub(super) struct Fields {
 }
 
 impl Fields {
+    #[inline]
     pub fn set(&mut self, field: Field, value: i64) {
         self.values[field as usize] = value;
         self.present |= 1 << field as u32;
@@ -43,12 +44,14 @@ impl Fields {
         (self.present & (1 << field as u32) != 0).then(|| self.values[field as usize])
     }
 
+    #[inline(always)]
     fn checked(&self, field: Field, name: &str, range: RangeInclusive<i64>) -> Result<Option<i64>> {
         self.get(field)
             .map(|value| within(value, name, range))
             .transpose()
     }
 
+    #[inline(always)]
     fn has_any(&self, fields: &[Field]) -> bool {
         fields.iter().any(|field| self.get(*field).is_some())
     }
@@ -156,14 +159,18 @@ impl Fields {
     }
 }
 
+#[inline(always)]
 fn within(value: i64, name: &str, range: RangeInclusive<i64>) -> Result<i64> {
-    if !range.contains(&value) {
-        bail!(
+    #[cold]
+    fn outside(value: i64, name: &str, range: RangeInclusive<i64>) -> Error {
+        let (first, last) = range.into_inner();
+        error!(
             InvalidFunctionArgument,
-            "The {name} must be from {} to {}, not {value}",
-            range.start(),
-            range.end()
-        );
+            "The {name} must be from {first} to {last}, not {value}"
+        )
+    }
+    if !range.contains(&value) {
+        return Err(outside(value, name, range));
     }
     Ok(value)
 }
