@@ -99,6 +99,13 @@ ENGINES = {
             reads_s3=True,
         ),
         Engine(
+            "sandbar-pyarrow",
+            "over Flight SQL, through pyarrow's client",
+            "driver",
+            "sandbar.through_pyarrow",
+            reads_s3=True,
+        ),
+        Engine(
             "sandbar-postgres",
             "over the Postgres protocol, through psycopg",
             "driver",

@@ -10,6 +10,7 @@ from typing import Any
 import psycopg
 
 from benchmarks.engines import Connection, Job, arrow_rows
+from benchmarks.services.arrow_flight import arrow_flight_client
 from benchmarks.services.sandbar import Sandbar, parse_csv, run_sandbar, write_catalog
 from benchmarks.sql import register_table
 from benchmarks.workspace import SetupError, progress
@@ -26,6 +27,12 @@ def over_flight(job: Job) -> Iterator[Connection[Any]]:
             return clients.enter_context(server.flight_client())
 
         yield replace(connection, execute=another_client(), another_client=another_client)
+
+
+@contextmanager
+def through_pyarrow(job: Job) -> Iterator[Connection[Any]]:
+    with _serve(job) as (server, connection), arrow_flight_client(server.flight_uri) as execute:
+        yield replace(connection, execute=execute)
 
 
 @contextmanager

@@ -20,4 +20,4 @@ def prepare(options: Options) -> Iterator[Suite]:
     workload = Workload(
         "big-log", folder, ("events",), QUERIES, needs_delta_log=True, process_per_query=True
     )
-    yield Suite([workload], ["sandbar-postgres", "sandbar", "sandbar-cache-off", "delta-rs"])
+    yield Suite([workload], ["sandbar-postgres", "sandbar-pyarrow", "sandbar", "delta-rs"])

@@ -26,7 +26,7 @@ QUERIES = (
 def prepare(options: Options) -> Iterator[Suite]:
     folder = options.workspace.data("round-trip", _write_orders)
     workload = Workload("round-trip", folder, ("orders",), QUERIES)
-    yield Suite([workload], ["postgresql", "sandbar", "sandbar-postgres"])
+    yield Suite([workload], ["postgresql", "sandbar", "sandbar-pyarrow", "sandbar-postgres"])
 
 
 def _write_orders(folder: Path) -> None:

@@ -31,7 +31,7 @@ def prepare(options: Options) -> Iterator[Suite]:
     folder = options.workspace.data(name, lambda folder: write_tpcds(folder, options.scale))
     tables = tuple(sorted(log.parent.name for log in folder.glob("*/_delta_log")))
     queries = tuple(_query(n, (folder / f"q{n}.sql").read_text()) for n in range(1, 100))
-    yield Suite([Workload(name, folder, tables, queries)], ["sandbar", "duckdb-delta"])
+    yield Suite([Workload(name, folder, tables, queries)], ["sandbar", "duckdb-parquet"])
 
 
 def _query(number: int, sql: str) -> Query:
