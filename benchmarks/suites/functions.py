@@ -76,5 +76,5 @@ def prepare(options: Options) -> Iterator[Suite]:
         Query(function, f"SELECT {forms[0]} FROM events", (), f"SELECT {forms[-1]} FROM events")
         for function, *forms in FUNCTIONS
     )
-    engines = ["sandbar", "duckdb-delta", "duckdb-memory"]
+    engines = ["sandbar", "sandbar-cache-off", "duckdb-parquet", "duckdb-memory"]
     yield Suite([Workload(name, folder, ("events",), queries)], engines)
