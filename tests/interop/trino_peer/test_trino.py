@@ -6,6 +6,7 @@ Trino comes from conda-forge, unless $SANDBAR_TRINO names an environment that ha
 import http.client
 import json
 import os
+import time
 from collections import Counter
 from contextlib import closing
 from pathlib import Path
@@ -53,9 +54,22 @@ def trino(folder):
                     return rows
                 connection.request("GET", urlsplit(page["nextUri"]).path, headers=headers)
 
+    def wait_until_it_scans():
+        """Trino takes statements some seconds before its node offers to read the catalog."""
+        while True:
+            try:
+                run("CREATE TABLE IF NOT EXISTS ready AS SELECT 1 AS n")
+                run("SELECT * FROM ready")
+                return run("DROP TABLE ready")
+            except TrinoError as error:
+                if not str(error).startswith("NO_NODES_AVAILABLE"):
+                    raise
+                time.sleep(1)
+
     with run_trino(Path(prefix), folder) as server:
         # Sandbar then signs its files with Trino's version.
         run("CREATE SCHEMA s")
+        wait_until_it_scans()
         yield run
 
 
