@@ -9,6 +9,8 @@ use super::{Error, ErrorCode};
 use crate::error;
 use crate::names::near_miss;
 
+const WIRE_MARK: &str = "sandbar-error:";
+
 /// DataFusion tells these faults apart only by their wording. The first match decides.
 const PHRASES: &[(&str, ErrorCode)] = &[
     (
@@ -70,6 +72,7 @@ impl From<DataFusionError> for Error {
         match error.find_root() {
             ArrowError(arrow, _) => from_arrow(arrow),
             SchemaError(schema, _) => from_schema(schema),
+            Execution(message) if let Some(ours) = Error::from_wire(message) => ours,
             Plan(message) | Execution(message) => from_message(message),
             NotImplemented(message) => unsupported(message),
             SQL(parser, _) => match parser.as_ref() {
@@ -91,6 +94,19 @@ impl From<DataFusionError> for Error {
 }
 
 impl Error {
+    /// The form in which an error keeps its code on the way from one node to another.
+    pub fn for_wire(&self) -> DataFusionError {
+        let (code, message) = (self.code(), self.message());
+        DataFusionError::Execution(format!("{WIRE_MARK}{code:?} {message}"))
+    }
+
+    fn from_wire(text: &str) -> Option<Self> {
+        let (name, message) = text.strip_prefix(WIRE_MARK)?.split_once(' ')?;
+        let mut codes = ErrorCode::ALL.iter();
+        let code = codes.find(|code| format!("{code:?}") == name)?;
+        Some(Self::new(*code, message))
+    }
+
     /// Our own error, if a library has wrapped one.
     pub fn find_in<'a>(error: &'a (dyn std::error::Error + 'static)) -> Option<&'a Error> {
         std::iter::successors(Some(error), |error| error.source())

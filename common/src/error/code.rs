@@ -39,6 +39,8 @@ macro_rules! error_codes {
         }
 
         impl ErrorCode {
+            pub(super) const ALL: &[Self] = &[$(Self::$code,)+];
+
             /// The name that Trino gives this error.
             pub fn name(self) -> &'static str {
                 match self { $(Self::$code => $name,)+ }
@@ -109,6 +111,7 @@ error_codes! {
     InvalidParameterUsage    "INVALID_PARAMETER_USAGE"     User      "42P02" InvalidArgument;
     InvalidCastArgument      "INVALID_CAST_ARGUMENT"       User      "22P02" InvalidArgument;
     BadFile                  "BAD_FILE_FORMAT"             User      "22P04" InvalidArgument;
+    BadMessage               "KAFKA_BAD_MESSAGE"           User      "22P04" InvalidArgument;
     DivisionByZero           "DIVISION_BY_ZERO"            User      "22012" InvalidArgument;
     NumericValueOutOfRange   "NUMERIC_VALUE_OUT_OF_RANGE"  User      "22003" InvalidArgument;
     InvalidLabel             "INVALID_LABEL"               User      "42601" InvalidArgument;
@@ -163,5 +166,8 @@ error_codes! {
     InvalidSchema            "DELTA_LAKE_INVALID_SCHEMA"   External  "42P16" InvalidArgument;
     CommitOutcomeUnknown     "DELTA_LAKE_BAD_WRITE"        External  "40003" Unknown;
     BadData                  "DELTA_LAKE_BAD_DATA"         External  "XX001" DataLoss;
+    KafkaError               "KAFKA_CONSUMER_ERROR"        External  "58000" Unavailable;
+    RemoteHostGone           "REMOTE_HOST_GONE"            External  "08006" Unavailable;
+    RemoteTaskError          "REMOTE_TASK_ERROR"           External  "58000" FailedPrecondition;
     Internal                 "GENERIC_INTERNAL_ERROR"      Internal  "XX000" Internal;
 }
