@@ -16,6 +16,13 @@ def peak_memory_bytes(pid: int) -> int:
     return int(kilobytes) * 1024
 
 
+def cpu_seconds(pid: int) -> float:
+    """The time that a running process has spent on a core, in its own code and the kernel's."""
+    # The second field is the program's name in brackets, which may hold spaces.
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
 def describe_machine() -> str:
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     processor = model[1] if model else platform.machine()

@@ -15,6 +15,7 @@ import pyarrow as pa
 from adbc_driver_manager import AdbcConnection, AdbcStatement
 
 from benchmarks.services.process import delta_catalog_properties, run_service, write_properties
+from benchmarks.services.workers import DEFAULT_WORKERS, Worker, cluster_options, run_workers
 
 READY = re.compile(r"^sandbar ready: postgres=(\S+) flight=(\S+) http=(\S+)\n", re.MULTILINE)
 PSQL_NULL = r"\N"
@@ -31,6 +32,7 @@ class Sandbar:
     flight_uri: str
     http_uri: str
     connection: AdbcConnection
+    workers: list[Worker]
 
     def query(self, sql: str) -> pa.Table:
         with AdbcStatement(self.connection) as statement:
@@ -79,11 +81,20 @@ def _connect(uri: str) -> Iterator[AdbcConnection]:
 
 
 @contextmanager
-def run_sandbar(binary: Path, arguments: Sequence[str], log_folder: Path) -> Iterator[Sandbar]:
+def run_sandbar(
+    binary: Path,
+    arguments: Sequence[str],
+    log_folder: Path,
+    workers: int = DEFAULT_WORKERS,
+    pinned: bool = False,
+) -> Iterator[Sandbar]:
+    """With `workers`, the server of a cluster. `pinned` gives each worker one core."""
     ports = [f"--{protocol}-port=0" for protocol in ("pg", "flight", "http")]
-    with run_service([binary, "serve", *ports, *arguments], log_folder / "sandbar.log") as service:
-        ready = service.wait_for(lambda: READY.search(service.log.read_text()))
-        postgres_uri, flight_uri = f"postgresql://sandbar@{ready[1]}/delta", f"grpc://{ready[2]}"
-        with _connect(flight_uri) as connection:
-            http_uri = f"http://{ready[3]}"
-            yield Sandbar(service.process.pid, postgres_uri, flight_uri, http_uri, connection)
+    with run_workers(binary, arguments, log_folder, workers, pinned=pinned) as nodes:
+        command: list[str | Path] = [binary, "serve", *ports, *cluster_options(nodes), *arguments]
+        with run_service(command, log_folder / "sandbar.log") as service:
+            ready = service.wait_for(lambda: READY.search(service.log.read_text()))
+            postgres, flight = f"postgresql://sandbar@{ready[1]}/delta", f"grpc://{ready[2]}"
+            with _connect(flight) as connection:
+                pid, http = service.process.pid, f"http://{ready[3]}"
+                yield Sandbar(pid, postgres, flight, http, connection, nodes)

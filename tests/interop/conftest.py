@@ -28,8 +28,12 @@ def binary():
 
 @pytest.fixture(scope="session")
 def serve(binary, tmp_path_factory):
-    """`with serve(arguments) as server`. Its log is in a `server` folder of pytest's."""
-    return lambda *arguments: run_sandbar(binary, arguments, tmp_path_factory.mktemp("server"))
+    """`with serve(arguments, workers=3) as server`. Logs are in a `server` folder of pytest's."""
+
+    def start(*arguments, **options):
+        return run_sandbar(binary, arguments, tmp_path_factory.mktemp("server"), **options)
+
+    return start
 
 
 @pytest.fixture(scope="session", params=["256MB", "0B"], ids=["cache-on", "cache-off"])

@@ -15,6 +15,7 @@ import psycopg
 from pyarrow import flight
 
 from benchmarks.services.process import run_service
+from benchmarks.services.workers import DEFAULT_WORKERS, cluster_options, run_workers
 
 FREE_PORTS = [f"--{name}-port=0" for name in ("pg", "flight", "http", "https")]
 # Only turns a hang into a failure.
@@ -89,10 +90,11 @@ def read_to_end(connection):
 class Server:
     """With `certificate` set, the clients use TLS and trust it alone."""
 
-    def __init__(self, service, certificate):
+    def __init__(self, service, certificate, workers=()):
         ready = service.wait_for(lambda: re.search("sandbar ready:.*\n", service.log.read_text()))
         self.ports = {name: int(port) for name, port in re.findall(r"(\w+)=\S+:(\d+)", ready[0])}
         self.process, self.log, self.certificate = service.process, service.log, certificate
+        self.workers = workers
 
     def socket(self, port):
         return socket.create_connection(("127.0.0.1", self.ports[port]), PATIENCE)
@@ -166,11 +168,20 @@ def trino_rows(connection, sql, headers=None):
 
 
 @contextmanager
-def launch(binary, folder, *arguments, certificate=None, environment=None, mode="serve"):
+def launch(
+    binary,
+    folder,
+    *arguments,
+    certificate=None,
+    environment=None,
+    mode="serve",
+    workers=DEFAULT_WORKERS,
+):
     """Serves `folder`/warehouse. The test fails if the server dies."""
     (folder / "warehouse").mkdir(parents=True, exist_ok=True)
-    command = [binary, mode, f"--warehouse={folder / 'warehouse'}", *FREE_PORTS]
-    command += ["--set=shutdown.grace-period=0s", *arguments]
-    with run_service(command, folder / "sandbar.log", environment) as service:
-        yield Server(service, certificate)
-        assert service.process.poll() in (None, 0), service.log.read_text()[-4000:]
+    options = [f"--warehouse={folder / 'warehouse'}", "--set=shutdown.grace-period=0s", *arguments]
+    with run_workers(binary, options, folder, workers, environment) as nodes:
+        command = [binary, mode, *FREE_PORTS, *cluster_options(nodes), *options]
+        with run_service(command, folder / "sandbar.log", environment) as service:
+            yield Server(service, certificate, nodes)
+            assert service.process.poll() in (None, 0), service.log.read_text()[-4000:]
