@@ -82,11 +82,11 @@ def right_answers(workload: Workload) -> dict[str, Answer]:
             for table in workload.tables:
                 duckdb.open_table(table, str(workload.folder / table))
             for query in missing:
-                _save(_answer(query, duckdb.execute(query.text(for_duckdb=True))), paths[query])
+                _save(answer_of(query, duckdb.execute(query.text(for_duckdb=True))), paths[query])
     return {query.name: Answer(**json.loads(path.read_text())) for query, path in paths.items()}
 
 
-def _answer(query: Query, table: pa.Table) -> Answer:
+def answer_of(query: Query, table: pa.Table) -> Answer:
     kinds = [_kind(field.type) for field in table.schema]
     places = {str(place + 1): place for place in range(table.num_columns)}
     places |= {name.lower(): table.column_names.index(name) for name in table.column_names}

@@ -13,7 +13,7 @@ from benchmarks.chart import draw_chart
 from benchmarks.engines import ENGINES, Engine
 from benchmarks.machine import describe_machine
 from benchmarks.options import Options
-from benchmarks.report import write_report
+from benchmarks.report import publish_report, write_report
 from benchmarks.results import WorkloadResult
 from benchmarks.runner import measure
 from benchmarks.workload import Suite, Workload
@@ -29,7 +29,7 @@ def run_suite(options: Options) -> int:
     with module.prepare(options) as suite:
         engines = _choose_engines(suite, options)
         chosen = [_find_workload(suite, name) for name in options.workloads] or suite.workloads
-        workloads = [_choose_queries(workload, options.queries) for workload in chosen]
+        workloads = [workload.with_only(options.queries) for workload in chosen]
         if options.binary is None and any(engine.is_sandbar for engine in engines):
             options = replace(options, binary=_build_release())
         results = [_run_workload(workload, engines, options) for workload in workloads]
@@ -63,13 +63,6 @@ def _find_workload(suite: Suite, ending: str) -> Workload:
             return workload
     names = ", ".join(workload.name for workload in suite.workloads)
     raise SetupError(f"no workload's name ends in {ending}; there are {names}")
-
-
-def _choose_queries(workload: Workload, names: list[str]) -> Workload:
-    known = {query.name: query for query in workload.queries}
-    if unknown := [name for name in names if name not in known]:
-        raise SetupError(f"no query {unknown[0]}; there are {', '.join(known)}")
-    return replace(workload, queries=tuple(known[name] for name in dict.fromkeys(names or known)))
 
 
 def _build_release() -> Path:
@@ -115,7 +108,5 @@ def _publish(results: list[WorkloadResult], options: Options) -> None:
     (folder / "results.json").write_text(json.dumps(record, indent=2) + "\n")
     for result in results:
         (folder / f"{result.name}.svg").write_text(draw_chart(result, machine))
-    report = write_report(results, machine, options.repeats)
-    (folder / "report.md").write_text(report)
-    print(report, flush=True)
+    publish_report(write_report(results, machine, options.repeats), folder)
     progress(f"The report, results.json and charts are in {folder}")

@@ -3,6 +3,7 @@
 import os
 import platform
 import re
+import time
 from pathlib import Path
 
 
@@ -18,9 +19,8 @@ def peak_memory_bytes(pid: int) -> int:
 
 def cpu_seconds(pid: int) -> float:
     """The time that a running process has spent on a core, in its own code and the kernel's."""
-    # The second field is the program's name in brackets, which may hold spaces.
-    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+    # The id that clock_getcpuclockid gives. /proc counts only in steps of 10 ms.
+    return time.clock_gettime(~pid << 3 | 2)
 
 
 def describe_machine() -> str:

@@ -15,6 +15,7 @@ SUITES = {
     "tpch-s3": "the same, on local disk and on MinIO",
     "tpch-variants": "the same, with other parameters, table orders, keys, partitions and NULLs",
     "tpch-clients": "the same, from one client and from eight at once",
+    "cluster": "the same, on one node and on 1, 2 and 4 workers: CPU, balance and bytes sent",
     "clickstream": "20 analysts' queries on 50 million web events",
     "tpcds": "the 99 TPC-DS queries on local Delta tables",
     "writes": "CTAS, DELETE, UPDATE, MERGE and compaction of lineitem, beside delta-rs",
@@ -56,7 +57,13 @@ def parse_options() -> Options:
     add("--binary", type=_path, help="the sandbar binary (default: build it for release)")
     add("--engines", type=_engines, default=[], metavar="A,B", help="instead of the suite's own")
     add("--also", type=_engines, default=[], metavar="A,B", help="engines to run as well")
-    add("--workloads", type=_names, default=[], metavar="A,B", help="such as string-keys")
+    add(
+        "--workloads",
+        type=_names,
+        default=[],
+        metavar="A,B",
+        help="such as string-keys or workers-2",
+    )
     add("--queries", type=_query_names, default=[], metavar="A,B", help="such as 1,6 or count")
     add("--repeats", type=int, default=3, metavar="N", help="runs after the first (default: 3)")
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="a setting for Sandbar")

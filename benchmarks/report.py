@@ -1,6 +1,7 @@
 """The results as Markdown tables, padded so that they also read well in a terminal."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 from benchmarks.results import EngineResult, WorkloadResult, geometric_mean, total
 
@@ -14,6 +15,13 @@ def write_report(results: list[WorkloadResult], machine: str, repeats: int) -> s
         parts += [f"### {variant.name} against {results[0].name}", _against(variant, results[0])]
     parts.append(f"On {machine}. A repeat time is the median of {repeats}.")
     return "\n\n".join(parts) + "\n"
+
+
+def publish_report(report: str, folder: Path | None) -> None:
+    if folder:
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "report.md").write_text(report)
+    print(report, flush=True)
 
 
 def milliseconds(seconds: float | None) -> str:
@@ -53,7 +61,7 @@ def _summary(engines: dict[str, EngineResult]) -> str:
         memory = f"{engine.peak_memory_bytes / 2**20:,.0f}"
         answers = f"{right} of {len(engine.queries)}"
         rows.append([name, engine.version, answers, *map(milliseconds, times), memory])
-    return _table(rows)
+    return markdown_table(rows)
 
 
 def _per_query(queries: list[str], times: dict[str, Times]) -> str:
@@ -62,7 +70,7 @@ def _per_query(queries: list[str], times: dict[str, Times]) -> str:
     rows = [["Query", *times]]
     for label, baseline, *others in zip(labels, *columns, strict=True):
         rows.append([label, milliseconds(baseline), *(_relative(t, baseline) for t in others)])
-    return _table(rows)
+    return markdown_table(rows)
 
 
 def _against(variant: WorkloadResult, plain: WorkloadResult) -> str:
@@ -71,7 +79,7 @@ def _against(variant: WorkloadResult, plain: WorkloadResult) -> str:
         first = _relative(total(engine.firsts), total(plain.engines[name].firsts))
         repeat = _relative(total(engine.repeats), total(plain.engines[name].repeats))
         rows.append([name, first, repeat])
-    return _table(rows)
+    return markdown_table(rows)
 
 
 def _relative(seconds: float | None, baseline: float | None) -> str:
@@ -79,7 +87,7 @@ def _relative(seconds: float | None, baseline: float | None) -> str:
     return milliseconds(seconds) + ratio
 
 
-def _table(rows: list[list[str]]) -> str:
+def markdown_table(rows: list[list[str]]) -> str:
     first, *widths = (max(3, *map(len, column)) for column in zip(*rows, strict=True))
     rule = ["-" * first, *("-" * (width - 1) + ":" for width in widths)]
     lines = [

@@ -1,7 +1,9 @@
 """What an engine is asked to do. Workers import this, so it needs only the standard library."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+
+from benchmarks.workspace import SetupError
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,13 @@ class Workload:
     @property
     def locations(self) -> dict[str, str]:
         return {table: f"{self.root}/{table}" for table in self.tables}
+
+    def with_only(self, names: list[str]) -> "Workload":
+        """With the queries of these names, or with all if there is none."""
+        known = {query.name: query for query in self.queries}
+        if unknown := [name for name in names if name not in known]:
+            raise SetupError(f"no query {unknown[0]}; there are {', '.join(known)}")
+        return replace(self, queries=tuple(known[name] for name in dict.fromkeys(names or known)))
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,15 @@ import adbc_driver_flightsql
 import pyarrow as pa
 from adbc_driver_manager import AdbcConnection, AdbcStatement
 
+from benchmarks.services.metrics import read_metrics
 from benchmarks.services.process import delta_catalog_properties, run_service, write_properties
-from benchmarks.services.workers import DEFAULT_WORKERS, Worker, cluster_options, run_workers
+from benchmarks.services.workers import (
+    DEFAULT_SETTINGS,
+    DEFAULT_WORKERS,
+    Worker,
+    cluster_options,
+    run_workers,
+)
 
 READY = re.compile(r"^sandbar ready: postgres=(\S+) flight=(\S+) http=(\S+)\n", re.MULTILINE)
 PSQL_NULL = r"\N"
@@ -43,6 +50,13 @@ class Sandbar:
         """Another connection. It keeps one statement, as ADBC takes a millisecond to free one."""
         with _connect(self.flight_uri) as connection, AdbcStatement(connection) as statement:
             yield partial(_execute, statement)
+
+    def metrics(self) -> dict[str, float]:
+        return read_metrics(int(self.http_uri.rpartition(":")[2]))
+
+    def distributed_queries(self) -> int:
+        """How many statements have had workers run a part of them."""
+        return int(self.metrics()["sandbar_distributed_queries_total"])
 
     def psql(self, sql: str) -> str:
         """What real psql prints, for `parse_csv`."""
@@ -90,6 +104,7 @@ def run_sandbar(
 ) -> Iterator[Sandbar]:
     """With `workers`, the server of a cluster. `pinned` gives each worker one core."""
     ports = [f"--{protocol}-port=0" for protocol in ("pg", "flight", "http")]
+    arguments = [*DEFAULT_SETTINGS, *arguments]
     with run_workers(binary, arguments, log_folder, workers, pinned=pinned) as nodes:
         command: list[str | Path] = [binary, "serve", *ports, *cluster_options(nodes), *arguments]
         with run_service(command, log_folder / "sandbar.log") as service:

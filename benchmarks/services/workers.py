@@ -2,17 +2,21 @@
 
 import os
 import re
+import secrets
 import signal
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from benchmarks.services.metrics import read_metrics
 from benchmarks.services.process import run_service
 
 READY = re.compile(r"^sandbar ready: worker=(\S+):(\d+)\n", re.MULTILINE)
 CATALOG_OPTIONS = ("--conf=", "--warehouse=", "--allow-location=", "--set=")
-# The one switch that runs any test or benchmark on a cluster.
+SECRET = f"--set=cluster.secret={secrets.token_hex(32)}"
+# These run any test or benchmark on a cluster, and with other settings on every node.
 DEFAULT_WORKERS = int(os.environ.get("SANDBAR_WORKERS", "0"))
+DEFAULT_SETTINGS = [f"--set={pair}" for pair in os.environ.get("SANDBAR_SETTINGS", "").split()]
 
 
 class Worker:
@@ -38,6 +42,9 @@ class Worker:
         self._stack.callback(self.process.send_signal, signal.SIGCONT)
         ready = service.wait_for(lambda: READY.search(self.log.read_text()))
         self.address, self.port = f"{ready[1]}:{ready[2]}", int(ready[2])
+
+    def metrics(self) -> dict[str, float]:
+        return read_metrics(self.port)
 
     def kill(self) -> None:
         self.process.kill()
@@ -71,7 +78,7 @@ def run_workers(
         workers = []
         for number in range(count):
             pin = ["taskset", "--cpu-list", str(cores[number])] if pinned else []
-            command = [*pin, binary, "worker", *options]
+            command = [*pin, binary, "worker", SECRET, *options]
             workers.append(Worker(stack, command, log_folder / f"worker-{number}.log", environment))
         yield workers
 
@@ -81,4 +88,4 @@ def cluster_options(workers: Sequence[Worker]) -> list[str]:
     if not workers:
         return []
     addresses = ",".join(worker.address for worker in workers)
-    return [f"--set=cluster.workers={addresses}", "--set=cluster.min-scan-size=0B"]
+    return [f"--set=cluster.workers={addresses}", "--set=cluster.min-scan-size=0B", SECRET]

@@ -8,6 +8,7 @@ from benchmarks.data.tpcds import write_tpcds
 from benchmarks.options import Options
 from benchmarks.sql import sort_keys
 from benchmarks.workload import Query, Suite, Workload
+from benchmarks.workspace import Workspace
 
 # All that Trino rejects in that text: the queries, a pattern, and what replaces it.
 ADJUSTMENTS = (
@@ -27,11 +28,15 @@ MONEY = re.compile("amt|cash|cost|decimal|fee|paid|price|profit|return|revenue",
 
 @contextmanager
 def prepare(options: Options) -> Iterator[Suite]:
-    name = f"tpcds-sf{options.scale:g}"
-    folder = options.workspace.data(name, lambda folder: write_tpcds(folder, options.scale))
+    yield Suite([tpcds_workload(options.workspace, options.scale)], ["sandbar", "duckdb-parquet"])
+
+
+def tpcds_workload(workspace: Workspace, scale: float) -> Workload:
+    name = f"tpcds-sf{scale:g}"
+    folder = workspace.data(name, lambda folder: write_tpcds(folder, scale))
     tables = tuple(sorted(log.parent.name for log in folder.glob("*/_delta_log")))
     queries = tuple(_query(n, (folder / f"q{n}.sql").read_text()) for n in range(1, 100))
-    yield Suite([Workload(name, folder, tables, queries)], ["sandbar", "duckdb-parquet"])
+    return Workload(name, folder, tables, queries)
 
 
 def _query(number: int, sql: str) -> Query:

@@ -23,7 +23,7 @@ from deltalake import write_deltalake
 from benchmarks.engines.duckdb import load_extension
 from benchmarks.machine import describe_machine, memory_bytes, peak_memory_bytes
 from benchmarks.options import Options
-from benchmarks.report import milliseconds
+from benchmarks.report import milliseconds, publish_report
 from benchmarks.services.sandbar import run_sandbar
 from benchmarks.sql import quote_text
 from benchmarks.suites.tpch import tpch_workload
@@ -110,10 +110,7 @@ def run(options: Options) -> int:
         f"### Writes to {tpch.name} lineitem\n\n{table}\n\nOn {describe_machine()}. "
         f"The median time of {options.repeats} runs, and the process's peak memory.\n"
     )
-    if options.output:
-        options.output.mkdir(parents=True, exist_ok=True)
-        (options.output / "report.md").write_text(report)
-    print(report, flush=True)
+    publish_report(report, options.output)
     return has_failed
 
 

@@ -14,8 +14,14 @@ from dataclasses import dataclass
 import psycopg
 from pyarrow import flight
 
+from benchmarks.services.metrics import parse_metrics
 from benchmarks.services.process import run_service
-from benchmarks.services.workers import DEFAULT_WORKERS, cluster_options, run_workers
+from benchmarks.services.workers import (
+    DEFAULT_SETTINGS,
+    DEFAULT_WORKERS,
+    cluster_options,
+    run_workers,
+)
 
 FREE_PORTS = [f"--{name}-port=0" for name in ("pg", "flight", "http", "https")]
 # Only turns a hang into a failure.
@@ -131,9 +137,7 @@ class Server:
             return trino_rows(connection, sql, headers)
 
     def metrics(self, headers=None):
-        lines = self.http("GET", "/metrics", headers).text.splitlines()
-        samples = (line.rsplit(" ", 1) for line in lines if not line.startswith("#"))
-        return {name: float(value) for name, value in samples}
+        return parse_metrics(self.http("GET", "/metrics", headers).text)
 
     def status(self, name):
         """A figure of the kernel's about the process, such as `VmRSS`, in bytes."""
@@ -179,7 +183,8 @@ def launch(
 ):
     """Serves `folder`/warehouse. The test fails if the server dies."""
     (folder / "warehouse").mkdir(parents=True, exist_ok=True)
-    options = [f"--warehouse={folder / 'warehouse'}", "--set=shutdown.grace-period=0s", *arguments]
+    options = [f"--warehouse={folder / 'warehouse'}", "--set=shutdown.grace-period=0s"]
+    options += [*DEFAULT_SETTINGS, *arguments]
     with run_workers(binary, options, folder, workers, environment) as nodes:
         command = [binary, mode, *FREE_PORTS, *cluster_options(nodes), *options]
         with run_service(command, folder / "sandbar.log", environment) as service:

@@ -26,6 +26,11 @@ class ObjectStore:
     properties: Callable[[str, str], dict[str, str]]
     """A Trino catalog's properties for this store, given an endpoint and a secret."""
 
+    def warehouse_options(self, key):
+        """Makes a server's warehouse what lies under `key` in the bucket."""
+        properties = self.properties(self.endpoint, self.secret).items()
+        return [f"--warehouse={self.roots[0]}/{key}", *(f"--set={k}={v}" for k, v in properties)]
+
 
 @contextmanager
 def minio(folder):

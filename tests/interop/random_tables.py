@@ -126,8 +126,8 @@ def random_column(rng, domain, rows):
     return pa.array(column, rng.choice(domain.types))
 
 
-def write_table(rng, path, table):
-    """In up to four files for each partition, of one or several row groups."""
+def write_table(rng, path, table, most_files=4):
+    """In up to `most_files` files for each partition, of one or several row groups."""
     can_partition = [
         name
         for name, column in zip(table.column_names, table.columns, strict=True)
@@ -136,7 +136,7 @@ def write_table(rng, path, table):
     ]
     partition_by = [rng.choice(can_partition)] if can_partition and rng.random() < 0.5 else None
     groups = WriterProperties(max_row_group_size=rng.choice((5_000, 20_000, 1_000_000)))
-    step = -(-max(table.num_rows, 1) // rng.randint(1, 4))
+    step = -(-max(table.num_rows, 1) // rng.randint(most_files // 4, most_files))
     for start in range(0, max(table.num_rows, 1), step):
         rows = table.slice(start, step)
         write_deltalake(

@@ -7,13 +7,18 @@ $SANDBAR_CORPUS is the folder that holds check.py, manifest.json and tables.tar.
 import json
 import os
 import re
+import runpy
 import subprocess
 import sys
 import tarfile
+from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
+import object_stores
 import pytest
 
+from benchmarks.services.minio import BUCKET, upload
 from benchmarks.services.sandbar import PsqlError
 from benchmarks.sql import register_table
 
@@ -73,6 +78,33 @@ def test_the_checker_passes_every_case(corpus_server, workdir, cache_option):
         findings = [line for line in done.stdout.splitlines() if not line.startswith("ok ")]
         print(*findings, sep="\n")
         assert (done.returncode, findings) == (0, [f"{len(CASES)} passed, 0 failed"])
+
+
+@pytest.mark.timeout(900)
+def test_every_case_passes_on_three_workers_over_minio(serve, workdir, tmp_path):
+    checker = runpy.run_path(str(CORPUS / "check.py"))
+    with object_stores.minio(tmp_path) as store:
+        for case in CASES:
+            upload(workdir / case["name"] / "table", store.files, f"{BUCKET}/corpus/{case['name']}")
+        root = f"{store.roots[0]}/corpus"
+        options = [*store.warehouse_options("warehouse"), f"--allow-location={root}"]
+        with serve(*options, workers=3) as server:
+            read = checker["flight_reader"](server.flight_uri)
+
+            def read_copy(query):
+                # The checker asks a table's path for nothing but its URL.
+                path = SimpleNamespace(as_uri=lambda: f"{root}/{query.name}")
+                return read(replace(query, path=path))
+
+            failures = {
+                case["name"]: failed
+                for case in CASES
+                if (failed := checker["check_case"](read_copy, case, workdir / case["name"]))
+            }
+            print(server.distributed_queries(), "statements ran on the workers")
+            assert failures == {}
+            with_rows = [case for case in CASES if case["expect"] == "rows" and case["row_count"]]
+            assert server.distributed_queries() >= len(with_rows)
 
 
 @pytest.mark.parametrize(("name", "version"), REFUSALS)

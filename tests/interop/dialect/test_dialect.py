@@ -15,6 +15,8 @@ import pytest
 from benchmarks.services.sandbar import write_catalog
 
 DIALECT = Path(os.environ["SANDBAR_DIALECT"])
+# Somewhat fewer than the workflows' statements that read a table.
+MIN_DISTRIBUTED = 60
 
 both_protocols = pytest.mark.parametrize("protocol", ["flight", "trino"])
 
@@ -41,9 +43,15 @@ def test_every_workflow_passes_on_local_disk(serve, tmp_path, protocol):
         check(server, "workflows.jsonl", protocol)
 
 
-def test_every_workflow_passes_on_minio(serve, tmp_path):
+@pytest.mark.parametrize("workers", [0, 3])
+def test_everything_passes_on_minio(serve, tmp_path, workers):
     with object_stores.minio(tmp_path / "minio") as store:
         properties = store.properties(store.endpoint, store.secret)
         properties["hive.metastore.catalog.dir"] = f"{store.roots[0]}/delta"
-        with serve(f"--conf={write_catalog(tmp_path, properties)}") as server:
+        with serve(f"--conf={write_catalog(tmp_path, properties)}", workers=workers) as server:
             check(server, "workflows.jsonl")
+            if workers:
+                # These read no table, so they show only that having workers changes nothing.
+                check(server, "cases.jsonl")
+                print(server.distributed_queries(), "statements ran on the workers")
+                assert server.distributed_queries() >= MIN_DISTRIBUTED

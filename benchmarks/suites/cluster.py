@@ -1,0 +1,131 @@
+"""TPC-H on one node and on clusters that share this machine.
+
+One machine cannot show scaling, so this measures what predicts it: the work that distribution
+adds, how evenly the work is spread, and the bytes that nodes exchange.
+"""
+
+import json
+import os
+import statistics
+import tempfile
+import time
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from benchmarks.answers import Answer, answer_of
+from benchmarks.engines import arrow_rows
+from benchmarks.events import as_text
+from benchmarks.machine import cpu_seconds, describe_machine, memory_bytes
+from benchmarks.options import Options
+from benchmarks.report import publish_report
+from benchmarks.services.sandbar import Sandbar, run_sandbar
+from benchmarks.suites.cluster_report import Cost, Costs, write_cluster_report
+from benchmarks.suites.tpch import tpch_workload
+from benchmarks.workload import Query, Workload
+from benchmarks.workspace import SetupError, progress
+
+
+@dataclass(frozen=True)
+class Layout:
+    workers: int
+    pinned: bool = False
+    """Whether each worker has one core and one task. The server is never pinned."""
+
+
+# The first always runs: the others are checked and measured against it.
+LAYOUTS = {
+    "one-node": Layout(0),
+    "workers-1": Layout(1),
+    "workers-2": Layout(2),
+    "workers-4": Layout(4),
+    "pinned-1": Layout(1, pinned=True),
+    "pinned-2": Layout(2, pinned=True),
+}
+
+
+class QueryError(Exception):
+    """A query failed, gave another answer than on one node, or was not distributed."""
+
+
+def run(options: Options) -> int:
+    """Returns the exit status, which is 1 if a cluster failed a query or answered it wrongly."""
+    if unknown := set(options.workloads) - set(LAYOUTS):
+        raise SetupError(f"no layout {min(unknown)}; there are {', '.join(LAYOUTS)}")
+    names = dict.fromkeys(["one-node", *(options.workloads or LAYOUTS)])
+    if "pinned-2" in names and len(os.sched_getaffinity(0)) < 2:
+        raise SetupError("pinned-2 needs two cores")
+    workload = tpch_workload(options.workspace, options.scale).with_only(options.queries)
+    answers: dict[str, Answer] = {}
+    results: dict[str, Costs] = {}
+    problems = []
+    for name in names:
+        progress(f"Running {workload.name} on {name}")
+        try:
+            results[name] = _measure(LAYOUTS[name], workload, answers, options)
+        except QueryError as error:
+            if not results:
+                raise SetupError(f"{name}, {error}") from error
+            problems.append(f"- {name}, {error}")
+    parts = [f"### {workload.name} on a cluster", write_cluster_report(results), *problems]
+    parts.append(
+        f"On {describe_machine()}. After a first run of all queries, each query's figures are "
+        f"those of its run with the median time of {options.repeats}.\n"
+    )
+    publish_report("\n\n".join(parts), options.output)
+    if options.output:
+        record = json.dumps(results, default=asdict, indent=2)
+        (options.output / "results.json").write_text(record + "\n")
+    return bool(problems)
+
+
+def _measure(
+    layout: Layout, workload: Workload, answers: dict[str, Answer], options: Options
+) -> Costs:
+    assert options.binary is not None
+    # All the caches together get what one node's has by default.
+    settings = [f"cache.max-size={memory_bytes() // 2 // max(layout.workers, 1)}B"]
+    settings += ["task.concurrency=1"] * layout.pinned + options.settings
+    arguments = [f"--warehouse={workload.folder}", *(f"--set={pair}" for pair in settings)]
+    with (
+        tempfile.TemporaryDirectory(dir=options.workspace.root, prefix="scratch-") as logs,
+        run_sandbar(options.binary, arguments, Path(logs), layout.workers, layout.pinned) as server,
+    ):
+        _first, *repeats = [
+            {query.name: _run_checked(server, query, answers) for query in workload.queries}
+            for _ in range(1 + options.repeats)
+        ]
+    return {name: statistics.median_low(costs[name] for costs in repeats) for name in answers}
+
+
+def _run_checked(server: Sandbar, query: Query, answers: dict[str, Answer]) -> Cost:
+    """The first answer that a query ever gets is the right one."""
+    distributed = server.distributed_queries()
+    before, start = _spent(server), time.perf_counter()
+    try:
+        table = server.query(query.sql)
+    except Exception as error:  # The client has several kinds; any is this run's outcome.
+        raise QueryError(f"{query.name}: {' '.join(str(error).split())[:500]}") from error
+    cost = _spent(server, time.perf_counter() - start) - before
+    answer = answers.setdefault(query.name, answer_of(query, table))
+    if problem := answer.difference(as_text(arrow_rows(table))):
+        raise QueryError(f"{query.name}: {problem}")
+    if server.workers and server.distributed_queries() == distributed:
+        raise QueryError(f"{query.name}: it ran on the server alone")
+    return cost
+
+
+def _spent(server: Sandbar, seconds: float = 0) -> Cost:
+    """Since the processes started."""
+    nodes = [server.metrics(), *(worker.metrics() for worker in server.workers)]
+
+    def total(name: str) -> float:
+        return sum(metrics.get(f"sandbar_{name}_total", 0) for metrics in nodes)
+
+    return Cost(
+        seconds=seconds,
+        server_cpu=cpu_seconds(server.pid),
+        worker_cpus=tuple(cpu_seconds(worker.process.pid) for worker in server.workers),
+        sent_bytes=total("sent_bytes"),
+        cache_hits=total("cache_hits"),
+        cache_misses=total("cache_misses"),
+    )
