@@ -29,8 +29,10 @@ pub const PATIENCE: Duration = Duration::from_secs(60);
 
 pub const FREE_PORTS: [&str; 6] = ["--pg-port", "0", "--flight-port", "0", "--http-port", "0"];
 
+/// Of this build, unless `$SANDBAR_BINARY` names another.
 pub fn sandbar(subcommand: &str) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_sandbar"));
+    let built = env!("CARGO_BIN_EXE_sandbar");
+    let mut command = Command::new(std::env::var_os("SANDBAR_BINARY").unwrap_or(built.into()));
     command
         .arg(subcommand)
         .env("AWS_EC2_METADATA_DISABLED", "true")
@@ -85,10 +87,67 @@ pub fn files_under(folder: &Path) -> Vec<PathBuf> {
     files
 }
 
-pub struct Server {
-    process: Child,
-    pub stdout: BufReader<ChildStdout>,
+/// A program that is killed when this is dropped, and that must not have panicked.
+pub struct Process {
+    child: Child,
     log: NamedTempFile,
+}
+
+impl Process {
+    pub fn spawn(command: &mut Command) -> Self {
+        let log = NamedTempFile::new().unwrap();
+        let child = command.stderr(log.reopen().unwrap()).spawn();
+        let child = child.unwrap_or_else(|cause| panic!("{:?}: {cause}", command.get_program()));
+        Self { child, log }
+    }
+
+    /// Waits for Sandbar's first line, and gives the addresses that have these names in it.
+    pub fn spawn_ready<const N: usize>(
+        command: &mut Command,
+        names: [&str; N],
+    ) -> (Self, BufReader<ChildStdout>, [SocketAddr; N]) {
+        let mut process = Self::spawn(command.stdout(Stdio::piped()));
+        let mut stdout = BufReader::new(process.child.stdout.take().unwrap());
+        let mut line = String::new();
+        stdout.read_line(&mut line).unwrap();
+        let words = line.strip_prefix("sandbar ready:").unwrap_or_default();
+        let addresses = names.map(|name| {
+            let found = words
+                .split_whitespace()
+                .find_map(|word| word.strip_prefix(name)?.strip_prefix('='));
+            let address = found.unwrap_or_else(|| panic!("not ready: {line}"));
+            address.parse().unwrap()
+        });
+        (process, stdout, addresses)
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+        let log = fs::read_to_string(self.log.path()).unwrap_or_default();
+        if std::thread::panicking() {
+            eprintln!("The server's log:\n{log}");
+        } else {
+            assert!(!log.contains("panicked"), "{log}");
+        }
+    }
+}
+
+/// The body of a successful `GET`.
+pub fn http_get(address: SocketAddr, path: &str) -> Option<String> {
+    let mut socket = TcpStream::connect(address).ok()?;
+    write!(socket, "GET {path} HTTP/1.0\r\n\r\n").ok()?;
+    let mut response = String::new();
+    socket.read_to_string(&mut response).ok()?;
+    let (head, body) = response.split_once("\r\n\r\n")?;
+    head.starts_with("HTTP/1.0 200").then(|| body.to_owned())
+}
+
+pub struct Server {
+    process: Process,
+    pub stdout: BufReader<ChildStdout>,
     warehouse: Option<TempDir>,
     pub postgres_address: SocketAddr,
     pub flight_address: SocketAddr,
@@ -121,33 +180,14 @@ impl Server {
     }
 
     pub fn spawn(command: &mut Command) -> Self {
-        let log = NamedTempFile::new().unwrap();
-        command
-            .args(FREE_PORTS)
-            .stdout(Stdio::piped())
-            .stderr(log.reopen().unwrap());
-        let mut process = command.spawn().unwrap();
-        let mut stdout = BufReader::new(process.stdout.take().unwrap());
-        let mut line = String::new();
-        stdout.read_line(&mut line).unwrap();
-        let address = |name| {
-            let words = line.strip_prefix("sandbar ready:").unwrap_or_default();
-            let found = words
-                .split_whitespace()
-                .find_map(|word| word.strip_prefix(name));
-            let log = || fs::read_to_string(log.path()).unwrap();
-            found
-                .unwrap_or_else(|| panic!("not ready: {line}\n{}", log()))
-                .parse()
-                .unwrap()
-        };
+        let (process, stdout, [postgres_address, flight_address, http_address]) =
+            Process::spawn_ready(command.args(FREE_PORTS), ["postgres", "flight", "http"]);
         Self {
-            postgres_address: address("postgres="),
-            flight_address: address("flight="),
-            http_address: address("http="),
+            postgres_address,
+            flight_address,
+            http_address,
             process,
             stdout,
-            log,
             warehouse: None,
         }
     }
@@ -178,16 +218,11 @@ impl Server {
 
     /// The body of `GET /v1/info`.
     pub fn info(&self) -> serde_json::Value {
-        let mut socket = TcpStream::connect(self.http_address).unwrap();
-        socket.write_all(b"GET /v1/info HTTP/1.0\r\n\r\n").unwrap();
-        let mut response = String::new();
-        socket.read_to_string(&mut response).unwrap();
-        assert!(response.starts_with("HTTP/1.0 200"), "{response}");
-        serde_json::from_str(response.split_once("\r\n\r\n").unwrap().1).unwrap()
+        serde_json::from_str(&http_get(self.http_address, "/v1/info").unwrap()).unwrap()
     }
 
     pub fn signal(&self, name: &str) {
-        let kill = format!("kill -{name} {}", self.process.id());
+        let kill = format!("kill -{name} {}", self.process.child.id());
         assert!(
             Command::new("sh")
                 .args(["-c", &kill])
@@ -199,22 +234,9 @@ impl Server {
 
     pub async fn exited(&mut self) -> ExitStatus {
         eventually("the server to exit", async || {
-            self.process.try_wait().unwrap()
+            self.process.child.try_wait().unwrap()
         })
         .await
-    }
-}
-
-impl Drop for Server {
-    fn drop(&mut self) {
-        let _ = self.process.kill();
-        let _ = self.process.wait();
-        let log = fs::read_to_string(self.log.path()).unwrap_or_default();
-        if std::thread::panicking() {
-            eprintln!("The server's log:\n{log}");
-        } else {
-            assert!(!log.contains("panicked"), "{log}");
-        }
     }
 }
 

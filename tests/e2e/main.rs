@@ -8,6 +8,8 @@ mod flight;
 mod harness;
 mod lifecycle;
 mod locations;
+mod minio;
 mod postgres;
 mod postgres_messages;
 mod slt;
+mod workers;

@@ -1,6 +1,7 @@
 //! Runs each `tests/slt/*.slt` on its own server and copy of the demo's warehouse.
 //!
-//! `SLT=<name>` selects the scripts whose file name contains that.
+//! `SLT=<name>` selects the scripts whose file name contains that. A record that holds only for
+//! one node's plan says `skipif workers`, and one that holds only on local disk `skipif minio`.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -8,16 +9,29 @@ use std::path::{Path, PathBuf};
 use sqllogictest::{AsyncDB, DBOutput, DefaultColumnType, Runner};
 use tokio_postgres::{Client, SimpleQueryMessage};
 
-use crate::harness::{Server, demo_warehouse, files_under};
+use crate::harness::{demo_warehouse, files_under};
+use crate::minio::Minio;
+use crate::workers::{Cluster, wanted_workers};
+
+/// Somewhat fewer than the statements that read a table.
+const MIN_DISTRIBUTED: u64 = 400;
 
 #[tokio::test]
 async fn scripts_pass_with_the_cache_on() {
-    run_scripts("cache-on", &[]).await;
+    run_scripts("cache-on", &[], wanted_workers().unwrap_or(0), None).await;
 }
 
 #[tokio::test]
 async fn scripts_pass_with_the_cache_off() {
-    run_scripts("cache-off", &["--set", "cache.max-size=0B"]).await;
+    let args = ["--set=cache.max-size=0B"];
+    run_scripts("cache-off", &args, wanted_workers().unwrap_or(0), None).await;
+}
+
+#[tokio::test]
+#[ignore = "needs minio on PATH: `.ci/run cluster` runs it"]
+async fn scripts_pass_on_a_cluster_over_minio() {
+    let minio = Minio::start().await;
+    run_scripts("cache-on", &[], wanted_workers().unwrap_or(3), Some(&minio)).await;
 }
 
 fn scripts() -> Vec<PathBuf> {
@@ -31,21 +45,40 @@ fn scripts() -> Vec<PathBuf> {
     scripts
 }
 
-async fn run_scripts(label: &str, args: &[&str]) {
-    let mut failures = Vec::new();
+async fn run_scripts(label: &str, args: &[&str], workers: usize, minio: Option<&Minio>) {
+    let (mut failures, mut distributed) = (Vec::new(), 0);
+    let mut labels = vec![label];
+    labels.extend((workers > 0).then_some("workers"));
+    labels.extend(minio.map(|_| "minio"));
     for script in scripts() {
-        let server = Server::on(demo_warehouse(), args);
-        let mut runner = Runner::new(|| async { Ok(Postgres(server.postgres().await)) });
-        runner.add_label(label);
-        runner.set_var(
-            "WAREHOUSE".to_owned(),
-            server.warehouse().display().to_string(),
-        );
+        let folder = demo_warehouse();
+        let mut options: Vec<_> = args.iter().map(|&arg| arg.to_owned()).collect();
+        let warehouse = match minio {
+            Some(minio) => {
+                options.extend(minio.options());
+                let name = script.file_stem().unwrap().to_str().unwrap();
+                minio.upload(folder.path(), name).await
+            }
+            None => folder.path().display().to_string(),
+        };
+        options.push(format!("--warehouse={warehouse}"));
+        let cluster = Cluster::start(workers, &options);
+        let mut runner = Runner::new(|| async { Ok(Postgres(cluster.server.postgres().await)) });
+        for label in &labels {
+            runner.add_label(label);
+        }
+        runner.set_var("WAREHOUSE".to_owned(), warehouse);
         if let Err(failure) = runner.run_file_async(&script).await {
             failures.push(failure.display(false).to_string());
         }
+        distributed += cluster.distributed_queries();
     }
+    println!("{distributed} statements ran on {workers} workers");
     assert!(failures.is_empty(), "{}", failures.join("\n"));
+    // A single script may read no table, and so leave the workers nothing to do.
+    if workers > 0 && std::env::var_os("SLT").is_none() {
+        assert!(distributed >= MIN_DISTRIBUTED, "the workers were left out");
+    }
 }
 
 struct Postgres(Client);

@@ -26,7 +26,8 @@ QUERIES = [
         for left, right in [("facts f", "kinds k"), ("kinds k", "facts f")]
     ),
     f"SELECT {SUMS} FROM facts f JOIN kinds k ON f.kind IS NOT DISTINCT FROM k.kind",
-    f"SELECT {SUMS} FROM kinds k FULL JOIN (SELECT id FROM facts WHERE id % 997 = 0) f ON id < kind",
+    f"SELECT {SUMS} FROM kinds k FULL JOIN (SELECT id FROM facts WHERE id % 997 = 0) f "
+    "ON id < kind",
     "SELECT count(*) FROM kinds k WHERE EXISTS (SELECT * FROM facts WHERE kind = k.kind)",
     "SELECT count(*) FROM kinds k WHERE NOT EXISTS (SELECT * FROM facts WHERE kind = k.kind)",
     "SELECT kind IN (SELECT kind FROM facts), count(*) FROM kinds GROUP BY 1",
