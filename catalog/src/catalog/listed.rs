@@ -1,4 +1,4 @@
-//! All that a schema holds, without a request for each table.
+//! Ways to go through many tables: without a request for each, or without caching any.
 
 use std::sync::Arc;
 
@@ -48,5 +48,21 @@ impl Catalog {
     pub fn open_listed(&self, listed: &Listed) -> Result<Arc<DeltaTable>> {
         let name = TableName::new(&self.name, &listed.schema, &listed.name);
         self.open_table(listed.entry.clone()?.into_table(&name)?)
+    }
+
+    /// Like [`Self::table`], but adds nothing to the caches, so it displaces no table that is in
+    /// use. `None` if the name is not that of a Delta table.
+    pub async fn table_aside(&self, name: &TableName) -> Result<Option<Arc<DeltaTable>>> {
+        let Some(Entry::Table(entry)) = self.metastore.entry(name).await? else {
+            return Ok(None);
+        };
+        let location = self.storage.locate(&entry.location)?;
+        let key = (location, entry.trust, entry.handle);
+        if let Some(table) = self.tables.peek(&key) {
+            return Ok(Some(table));
+        }
+        let custody = key.2.as_ref().map(|it| self.metastore.custody(it));
+        let table = self.delta_table(&key.0, key.1, custody.unwrap_or_default());
+        table.map(Some)
     }
 }

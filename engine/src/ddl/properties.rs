@@ -1,4 +1,4 @@
-//! Trino's table properties, and the Delta keys that they stand for.
+//! Trino's table properties and ours, and the Delta keys that they stand for.
 
 use std::collections::BTreeMap;
 
@@ -35,7 +35,9 @@ enum Kind {
     Mode,
 }
 
-const NAMED: [(&str, &str, Kind); 4] = [
+const NAMED: [(&str, &str, Kind); 6] = [
+    ("auto_optimize", "sandbar.autoOptimize", Kind::Flag),
+    ("auto_vacuum", "sandbar.autoVacuum", Kind::Flag),
     (
         "change_data_feed_enabled",
         "delta.enableChangeDataFeed",

@@ -4,6 +4,7 @@
 //! `COMMIT`. A vacuum cannot be undone, so it is refused there.
 
 mod analyze;
+mod background;
 mod optimize;
 mod vacuum;
 
@@ -18,6 +19,8 @@ use sandbar_sql_ext::{Maintenance, MaintenanceAction, TimeTravel};
 
 use crate::run::{Request, Response};
 use crate::write::Effect;
+pub(crate) use background::Background;
+pub use background::MaintenanceStats;
 
 impl Request {
     pub async fn maintain(&self, statement: &Maintenance) -> Result<Response> {

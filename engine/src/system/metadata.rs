@@ -68,6 +68,8 @@ const SCHEMA_PROPERTIES: &[Property] = &[["location", "varchar", "Where new tabl
 
 #[rustfmt::skip]
 const TABLE_PROPERTIES: &[Property] = &[
+    ["auto_optimize", "boolean", "Whether the server compacts and clusters the table", ""],
+    ["auto_vacuum", "boolean", "Whether the server vacuums the table", ""],
     ["change_data_feed_enabled", "boolean", "Whether writes record their changes", ""],
     ["checkpoint_interval", "bigint", "The commits between checkpoints", ""],
     ["clustered_by", "array(varchar)", "The clustering columns", "[]"],

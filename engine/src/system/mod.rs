@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::TableProvider;
-use datafusion::common::SchemaReference;
+use datafusion::common::{SchemaReference, TableReference};
 use sandbar_common::{Result, TableName, bail, error};
 
 use crate::run::{Request, information_schema};
@@ -22,13 +22,15 @@ use provider::{Definition, SystemTable};
 use walk::Source;
 
 pub(crate) const NAME: &str = "system";
+const METADATA: &str = "metadata";
 const RUNTIME: &str = "runtime";
+const TABLE_HEALTH: &str = "table_health";
 
 /// The schemas before [`RUNTIME`], in order.
 const SCHEMAS: [(&str, &[Definition]); 3] = [
     (information_schema::NAME, information::TABLES),
     ("jdbc", jdbc::TABLES),
-    ("metadata", metadata::TABLES),
+    (METADATA, metadata::TABLES),
 ];
 
 /// Whether this is the named catalog, or else the session's. One that is configured under the same
@@ -36,6 +38,13 @@ const SCHEMAS: [(&str, &[Definition]); 3] = [
 pub(crate) fn is_named(request: &Request, catalog: Option<&str>) -> bool {
     catalog.or(request.variables.catalog.as_deref()) == Some(NAME)
         && request.catalogs().get(NAME).is_err()
+}
+
+/// What `name` stands for, if it is the one short name that holds in every catalog.
+pub(crate) fn full_name(name: &TableReference) -> Option<TableReference> {
+    let is_short =
+        (name.catalog(), name.schema(), name.table()) == (None, Some(NAME), TABLE_HEALTH);
+    is_short.then(|| TableReference::full(NAME, METADATA, TABLE_HEALTH))
 }
 
 /// The schema's own name, if it is in this catalog.

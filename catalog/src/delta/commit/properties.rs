@@ -1,9 +1,11 @@
-//! The table properties that Delta gives a meaning, and the values that we accept for them.
+//! The table properties that Delta or we give a meaning, and the values that we accept for them.
 
 use std::collections::HashMap;
 
 use delta_kernel::table_properties::TableProperties;
 use sandbar_common::{Result, bail};
+
+use crate::delta::maintenance::{AUTO_COMPACT, AUTO_OPTIMIZE, AUTO_VACUUM};
 
 pub(super) const APPEND_ONLY: &str = "delta.appendOnly";
 pub(super) const CHANGE_FEED: &str = "delta.enableChangeDataFeed";
@@ -67,7 +69,9 @@ const KNOWN: &[(&str, Values)] = &[
         WRITER_VERSION,
         Values::OneOf(&["1", "2", "3", "4", "5", "6", "7"]),
     ),
-    ("delta.autoOptimize.autoCompact", FLAG),
+    (AUTO_COMPACT, FLAG),
+    (AUTO_OPTIMIZE, FLAG),
+    (AUTO_VACUUM, FLAG),
     ("delta.autoOptimize.optimizeWrite", FLAG),
     ("delta.checkpoint.writeStatsAsJson", FLAG),
     ("delta.checkpoint.writeStatsAsStruct", FLAG),
@@ -99,7 +103,7 @@ pub(super) fn canonical_key(key: &str) -> String {
     }
 }
 
-/// The same for the value of a canonical `key`. Keys outside `delta.` are the user's own.
+/// The same for the value of a canonical `key`. Other keys outside `delta.` are the user's own.
 pub(super) fn canonical_value(key: &str, value: &str) -> Result<String> {
     let Some((_, values)) = KNOWN.iter().find(|(known, _)| *known == key) else {
         let is_free = key.starts_with(CONSTRAINT_PREFIX) || key.starts_with(FEATURE_PREFIX);

@@ -19,6 +19,7 @@ use tracing::warn;
 use url::Url;
 
 use super::{log_retention, retention, turns};
+use crate::delta::commit::ensure_writable;
 use crate::delta::kernel::{LOG_FOLDER, ROOT, commit_path};
 use crate::delta::snapshot::Snapshot;
 use crate::delta::table::{AsOf, DeltaTable};
@@ -53,8 +54,7 @@ pub(in crate::delta) async fn checkpoint(
     let settings = settings.clone();
     let work = async move {
         let _turn = turn;
-        write(&snapshot, &settings).await?;
-        log_retention::remove_expired(&snapshot).await
+        write_and_clean(&snapshot, &settings).await
     };
     if is_small {
         return work.await;
@@ -68,12 +68,32 @@ pub(in crate::delta) async fn checkpoint(
     Ok(())
 }
 
+impl Snapshot {
+    /// The commits between checkpoints.
+    pub(in crate::delta) fn checkpoint_interval(&self, settings: &WriteSettings) -> u64 {
+        let own = self.kernel().table_properties().checkpoint_interval;
+        own.map_or(settings.checkpoint_interval.get() as u64, u64::from)
+    }
+
+    /// Writes this version's checkpoint, unless it has one, and removes the expired log files.
+    pub async fn checkpoint(&self, settings: &WriteSettings) -> Result<()> {
+        ensure_writable(self)?;
+        let _turn = turns::LOG.of(self.location()).lock_owned().await;
+        write_and_clean(self, settings).await
+    }
+}
+
 /// Waits for the checkpoints that are being written, of one table or of all.
 pub async fn finish_upkeep(table: Option<&Url>) {
     let turns = table.map_or_else(|| turns::LOG.in_use(), |table| vec![turns::LOG.of(table)]);
     for turn in turns {
         drop(turn.lock().await);
     }
+}
+
+async fn write_and_clean(snapshot: &Snapshot, settings: &WriteSettings) -> Result<()> {
+    write(snapshot, settings).await?;
+    log_retention::remove_expired(snapshot).await
 }
 
 async fn write(snapshot: &Snapshot, settings: &WriteSettings) -> Result<()> {

@@ -34,22 +34,31 @@ impl Cubes {
         files
     }
 
-    /// The unclustered files, with the cubes that are smaller than those or than `least_bytes`, or
-    /// that have lost many rows. A larger cube is left alone, so a row is rewritten only as often
-    /// as the data around it doubles.
-    pub(super) fn open(&self, files: Files, least_bytes: u64) -> Files {
-        let (mut chosen, mut cubes) = (Files::new(), BTreeMap::<String, Files>::new());
+    /// Whether the file is in some cube.
+    pub(super) fn holds(file: &DataFile) -> bool {
+        cube_of(file).is_some()
+    }
+
+    /// The unclustered files, and the cubes of the present columns.
+    pub(super) fn sort_out(&self, files: Files) -> (Files, Vec<Files>) {
+        let (mut loose, mut cubes) = (Files::new(), BTreeMap::<String, Files>::new());
         for file in Self::all(files) {
-            let tag = |name: &str| file.cluster.as_ref()?.tags.get(name).cloned();
-            match tag(CUBE).zip(tag(COLUMNS)) {
-                None => chosen.push(file),
+            match cube_of(&file) {
+                None => loose.push(file),
                 Some((cube, columns)) if columns.to_lowercase() == self.0.to_lowercase() => {
-                    cubes.entry(cube).or_default().push(file);
+                    cubes.entry(cube.clone()).or_default().push(file);
                 }
                 Some(_) => {}
             }
         }
-        let mut cubes = Vec::from_iter(cubes.into_values());
+        (loose, cubes.into_values().collect())
+    }
+
+    /// The unclustered files, with the cubes that are smaller than those or than `least_bytes`, or
+    /// that have lost many rows. A larger cube is left alone, so a row is rewritten only as often
+    /// as the data around it doubles.
+    pub(super) fn open(&self, files: Files, least_bytes: u64) -> Files {
+        let (mut chosen, mut cubes) = self.sort_out(files);
         cubes.sort_by_key(|cube| bytes_of(cube));
         let (mut has_work, mut merged) = (!chosen.is_empty(), 0);
         for cube in cubes {
@@ -82,4 +91,10 @@ impl Cubes {
         };
         files.iter().map(mark).collect()
     }
+}
+
+/// The cube's id and columns.
+fn cube_of(file: &DataFile) -> Option<(&String, &String)> {
+    let tags = &file.cluster.as_ref()?.tags;
+    tags.get(CUBE).zip(tags.get(COLUMNS))
 }

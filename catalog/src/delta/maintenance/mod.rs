@@ -2,18 +2,26 @@
 //!
 //! What changes the table's files goes through a [`Transaction`]. A vacuum, a
 //! checkpoint and statistics make no commit.
+//!
+//! Background maintenance follows a table's [`wishes`], rewrites files by [`tiers`], keeps a
+//! [`pace`], and gives way to [`claims`].
 
 mod checkpoint;
+mod claims;
 mod cubes;
+mod health;
 mod log_retention;
 mod optimize;
+mod pace;
 mod progress;
 mod purge;
 mod restore;
 mod retention;
 mod statistics;
+mod tiers;
 mod turns;
 mod vacuum;
+mod wishes;
 mod zorder;
 
 use std::sync::Arc;
@@ -25,12 +33,18 @@ use super::Transaction;
 use super::files::{DataFile, Totals};
 pub(super) use checkpoint::checkpoint;
 pub use checkpoint::finish_upkeep;
+pub use claims::{Claim, Unclaimed};
+pub use health::Health;
 pub use optimize::{FileChoice, Layout, Rewrite};
+pub use pace::Pace;
 pub use progress::UpkeepProgress;
 pub use restore::Restore;
 pub(super) use statistics::ExtendedStatistics;
 pub use statistics::{Analysis, AnalyzeOptions};
+pub use tiers::Step;
 pub use vacuum::VacuumRetention;
+pub(super) use wishes::{AUTO_COMPACT, AUTO_OPTIMIZE, AUTO_VACUUM};
+pub use wishes::{LogMark, Wishes};
 
 fn bytes_of(files: &[Arc<DataFile>]) -> u64 {
     Totals::of(files).bytes

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use datafusion::catalog::Session;
 use datafusion::execution::TaskContext;
 use futures::{StreamExt, TryStreamExt, stream};
+use sandbar_common::settings::WriteSettings;
 use sandbar_common::{Result, bail};
 
 use super::cubes::Cubes;
@@ -19,7 +20,7 @@ use crate::delta::snapshot::Snapshot;
 use crate::delta::{Operation, Transaction};
 
 /// As in Spark, a file of any size is compacted once it has lost more than one row in so many.
-const ROWS_PER_DELETED_ROW: u64 = 20;
+pub(super) const ROWS_PER_DELETED_ROW: u64 = 20;
 /// Partitions up to this size are sorted side by side. A larger one has the memory to itself.
 const SMALL_SORT_BYTES: u64 = 8 << 20;
 
@@ -52,14 +53,21 @@ pub struct FileChoice {
 
 /// A rewrite that has been checked, and has not yet touched anything.
 pub struct Rewrite {
-    transaction: Transaction,
-    snapshot: Arc<Snapshot>,
-    operation: Operation,
-    order: Option<ZOrder>,
-    cubes: Option<Cubes>,
-    target_size: u64,
+    pub(super) transaction: Transaction,
+    pub(super) snapshot: Arc<Snapshot>,
+    pub(super) operation: Operation,
+    pub(super) order: Option<ZOrder>,
+    pub(super) cubes: Option<Cubes>,
+    pub(super) target_size: u64,
     /// The files that are rewritten together. Each group is within one partition.
-    groups: Vec<Files>,
+    pub(super) groups: Vec<Files>,
+}
+
+impl Snapshot {
+    pub(super) fn target_file_size(&self, settings: &WriteSettings) -> u64 {
+        let own = self.kernel().table_properties().target_file_size;
+        own.map_or(settings.target_file_size.0, u64::from)
+    }
 }
 
 impl Rewrite {
@@ -71,9 +79,7 @@ impl Rewrite {
         choice: Option<FileChoice>,
     ) -> Result<Self> {
         snapshot.ensure_unmanaged("rewrite the files of")?;
-        let target_size = snapshot.kernel().table_properties().target_file_size;
-        let target_size =
-            target_size.map_or(transaction.author().settings.target_file_size.0, u64::from);
+        let target_size = snapshot.target_file_size(&transaction.author().settings);
         let condition = Vec::from_iter(choice.iter().map(|choice| &choice.condition));
         let named = |name| Operation::new(name).with_json("predicate", &condition);
         let files = chosen_files(&snapshot, choice.as_ref()).await?;
@@ -146,17 +152,33 @@ impl Rewrite {
         context: Arc<TaskContext>,
         progress: &UpkeepProgress,
     ) -> Result<()> {
-        let removed = self.groups.concat();
-        if removed.is_empty() {
+        if self.groups.iter().all(Vec::is_empty) {
             return Ok(());
         }
+        let transaction = self.write(session, Arc::clone(&context), progress).await?;
+        commit_to_the_end(transaction, context, ()).await
+    }
+
+    /// The size of the files that it replaces.
+    pub fn bytes(&self) -> u64 {
+        bytes_of(&self.groups.concat())
+    }
+
+    /// Writes the new files, and leaves the commit to the caller.
+    pub async fn write(
+        self,
+        session: &dyn Session,
+        context: Arc<TaskContext>,
+        progress: &UpkeepProgress,
+    ) -> Result<Transaction> {
+        let removed = self.groups.concat();
         let writer = self.transaction.clone();
         let reporting = progress.follow(Totals::of(&removed).rows, move || writer.rows_written());
         let added = match &self.order {
             Some(order) => self.sorted(order, session, &context).await?,
             None => {
                 let groups = self.groups.clone();
-                self.transaction.compact(groups, context.clone()).await?
+                self.transaction.compact(groups, context).await?
             }
         };
         drop(reporting);
@@ -173,7 +195,7 @@ impl Rewrite {
             .with_metric("numDeletionVectorsRemoved", vectors as u64);
         self.transaction
             .swap_files(operation, removed, added, false)?;
-        commit_to_the_end(self.transaction, context, ()).await
+        Ok(self.transaction)
     }
 
     async fn sorted(
@@ -204,7 +226,10 @@ impl Rewrite {
 }
 
 /// The oldest first, so that rows that came in order stay so.
-async fn chosen_files(snapshot: &Snapshot, choice: Option<&FileChoice>) -> Result<Files> {
+pub(super) async fn chosen_files(
+    snapshot: &Snapshot,
+    choice: Option<&FileChoice>,
+) -> Result<Files> {
     let mut files = Files::new();
     // The log lists the newest first, which decides among files of one time.
     for file in snapshot.files().await?.files().iter().rev() {
@@ -217,7 +242,7 @@ async fn chosen_files(snapshot: &Snapshot, choice: Option<&FileChoice>) -> Resul
     Ok(files)
 }
 
-fn by_partition(files: Files) -> impl Iterator<Item = Files> {
+pub(super) fn by_partition(files: Files) -> impl Iterator<Item = Files> {
     let mut partitions: BTreeMap<_, Files> = BTreeMap::new();
     for file in files {
         let mut key = file.partition_values.to_vec();
@@ -230,7 +255,7 @@ fn by_partition(files: Files) -> impl Iterator<Item = Files> {
 }
 
 /// Runs of files that each make about one file of the target size.
-fn pack(files: impl Iterator<Item = Arc<DataFile>>, target_size: u64) -> Vec<Files> {
+pub(super) fn pack(files: impl Iterator<Item = Arc<DataFile>>, target_size: u64) -> Vec<Files> {
     let (mut groups, mut size) = (Vec::<Files>::new(), 0_u64);
     for file in files {
         size = size.saturating_add(file.size);

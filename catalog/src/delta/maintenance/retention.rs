@@ -32,6 +32,14 @@ pub(super) fn period(snapshot: &Snapshot, property: &str) -> Result<Option<Durat
     period.transpose()
 }
 
+impl Snapshot {
+    /// In milliseconds: a `txn` action that is no later has expired. Under a period that nobody
+    /// can read, none does.
+    pub(in crate::delta) fn transaction_expiry(&self) -> Option<i64> {
+        Some(start_of(period(self, TRANSACTIONS).ok()??) / 1000)
+    }
+}
+
 /// When a period that ends now began, in microseconds since the epoch.
 pub(super) fn start_of(period: Duration) -> i64 {
     let micros = i64::try_from(period.as_micros()).unwrap_or(i64::MAX);

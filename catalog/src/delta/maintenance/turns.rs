@@ -6,11 +6,9 @@ use std::sync::{Arc, LazyLock, Weak};
 use parking_lot::Mutex;
 use url::Url;
 
-pub(super) type Turn = Arc<tokio::sync::Mutex<()>>;
-
 /// By location, since several catalogs and names can lead to one table.
 #[derive(Default)]
-pub(super) struct Turns(Mutex<HashMap<Url, Weak<tokio::sync::Mutex<()>>>>);
+pub(super) struct Turns<T = tokio::sync::Mutex<()>>(Mutex<HashMap<Url, Weak<T>>>);
 
 /// For writing a checkpoint and cleaning the log.
 pub(super) static LOG: LazyLock<Turns> = LazyLock::new(Turns::default);
@@ -19,8 +17,8 @@ pub(super) static OLD_LOG: LazyLock<Turns> = LazyLock::new(Turns::default);
 /// For deleting old data files, or bringing them back.
 pub(super) static OLD_FILES: LazyLock<Turns> = LazyLock::new(Turns::default);
 
-impl Turns {
-    pub(super) fn of(&self, table: &Url) -> Turn {
+impl<T: Default> Turns<T> {
+    pub(super) fn of(&self, table: &Url) -> Arc<T> {
         let mut turns = self.0.lock();
         turns.retain(|_, turn| turn.strong_count() > 0);
         let turn = turns.get(table).and_then(Weak::upgrade).unwrap_or_default();
@@ -28,7 +26,7 @@ impl Turns {
         turn
     }
 
-    pub(super) fn in_use(&self) -> Vec<Turn> {
+    pub(super) fn in_use(&self) -> Vec<Arc<T>> {
         self.0.lock().values().filter_map(Weak::upgrade).collect()
     }
 }
