@@ -96,16 +96,12 @@ def _connect(uri: str) -> Iterator[AdbcConnection]:
 
 @contextmanager
 def run_sandbar(
-    binary: Path,
-    arguments: Sequence[str],
-    log_folder: Path,
-    workers: int = DEFAULT_WORKERS,
-    pinned: bool = False,
+    binary: Path, arguments: Sequence[str], log_folder: Path, workers: int = DEFAULT_WORKERS
 ) -> Iterator[Sandbar]:
-    """With `workers`, the server of a cluster. `pinned` gives each worker one core."""
+    """With `workers`, the server of a cluster."""
     ports = [f"--{protocol}-port=0" for protocol in ("pg", "flight", "http")]
     arguments = [*DEFAULT_SETTINGS, *arguments]
-    with run_workers(binary, arguments, log_folder, workers, pinned=pinned) as nodes:
+    with run_workers(binary, arguments, log_folder, workers) as nodes:
         command: list[str | Path] = [binary, "serve", *ports, *cluster_options(nodes), *arguments]
         with run_service(command, log_folder / "sandbar.log") as service:
             ready = service.wait_for(lambda: READY.search(service.log.read_text()))

@@ -83,9 +83,13 @@ def run_workers(
         yield workers
 
 
-def cluster_options(workers: Sequence[Worker]) -> list[str]:
-    """Makes a server distribute every query that it can over these, if there are any."""
+def cluster_options(workers: Sequence[Worker], forced: bool = True) -> list[str]:
+    """Gives a server these workers, if any. If `forced`, even its smallest queries go to them."""
     if not workers:
         return []
     addresses = ",".join(worker.address for worker in workers)
-    return [f"--set=cluster.workers={addresses}", "--set=cluster.min-scan-size=0B", SECRET]
+    return [
+        f"--set=cluster.workers={addresses}",
+        SECRET,
+        *["--set=cluster.min-scan-size=0B"] * forced,
+    ]

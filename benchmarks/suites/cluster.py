@@ -9,7 +9,8 @@ import os
 import statistics
 import tempfile
 import time
-from dataclasses import asdict, dataclass
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from benchmarks.answers import Answer, answer_of
@@ -19,6 +20,7 @@ from benchmarks.machine import cpu_seconds, describe_machine, memory_bytes
 from benchmarks.options import Options
 from benchmarks.report import publish_report
 from benchmarks.services.sandbar import Sandbar, run_sandbar
+from benchmarks.services.workers import cluster_options, run_workers
 from benchmarks.suites.cluster_report import Cost, Costs, write_cluster_report
 from benchmarks.suites.tpch import tpch_workload
 from benchmarks.workload import Query, Workload
@@ -44,7 +46,7 @@ LAYOUTS = {
 
 
 class QueryError(Exception):
-    """A query failed, gave another answer than on one node, or was not distributed."""
+    """A query failed, or gave another answer than on one node."""
 
 
 def run(options: Options) -> int:
@@ -86,10 +88,15 @@ def _measure(
     settings = [f"cache.max-size={memory_bytes() // 2 // max(layout.workers, 1)}B"]
     settings += ["task.concurrency=1"] * layout.pinned + options.settings
     arguments = [f"--warehouse={workload.folder}", *(f"--set={pair}" for pair in settings)]
-    with (
-        tempfile.TemporaryDirectory(dir=options.workspace.root, prefix="scratch-") as logs,
-        run_sandbar(options.binary, arguments, Path(logs), layout.workers, layout.pinned) as server,
-    ):
+    with ExitStack() as stack:
+        scratch = tempfile.TemporaryDirectory(dir=options.workspace.root, prefix="scratch-")
+        logs = Path(stack.enter_context(scratch))
+        workers = stack.enter_context(
+            run_workers(options.binary, arguments, logs, layout.workers, pinned=layout.pinned)
+        )
+        arguments += cluster_options(workers, forced=False)
+        server = stack.enter_context(run_sandbar(options.binary, arguments, logs, workers=0))
+        server = replace(server, workers=workers)
         _first, *repeats = [
             {query.name: _run_checked(server, query, answers) for query in workload.queries}
             for _ in range(1 + options.repeats)
@@ -99,7 +106,6 @@ def _measure(
 
 def _run_checked(server: Sandbar, query: Query, answers: dict[str, Answer]) -> Cost:
     """The first answer that a query ever gets is the right one."""
-    distributed = server.distributed_queries()
     before, start = _spent(server), time.perf_counter()
     try:
         table = server.query(query.sql)
@@ -109,8 +115,6 @@ def _run_checked(server: Sandbar, query: Query, answers: dict[str, Answer]) -> C
     answer = answers.setdefault(query.name, answer_of(query, table))
     if problem := answer.difference(as_text(arrow_rows(table))):
         raise QueryError(f"{query.name}: {problem}")
-    if server.workers and server.distributed_queries() == distributed:
-        raise QueryError(f"{query.name}: it ran on the server alone")
     return cost
 
 
@@ -125,6 +129,7 @@ def _spent(server: Sandbar, seconds: float = 0) -> Cost:
         seconds=seconds,
         server_cpu=cpu_seconds(server.pid),
         worker_cpus=tuple(cpu_seconds(worker.process.pid) for worker in server.workers),
+        distributed=total("distributed_queries"),
         sent_bytes=total("sent_bytes"),
         cache_hits=total("cache_hits"),
         cache_misses=total("cache_misses"),

@@ -13,6 +13,8 @@ class Cost:
     seconds: float
     server_cpu: float
     worker_cpus: tuple[float, ...]
+    distributed: float
+    """How many of the queries were large enough for the workers."""
     sent_bytes: float
     """By workers, to each other and to the server."""
     cache_hits: float
@@ -33,6 +35,7 @@ class Cost:
             by(self.seconds, other.seconds),
             by(self.server_cpu, other.server_cpu),
             tuple(map(by, self.worker_cpus, other.worker_cpus)),
+            by(self.distributed, other.distributed),
             by(self.sent_bytes, other.sent_bytes),
             by(self.cache_hits, other.cache_hits),
             by(self.cache_misses, other.cache_misses),
@@ -68,6 +71,7 @@ def write_cluster_report(results: dict[str, Costs]) -> str:
 def _figures(cost: Cost, one_node: Cost) -> dict[str, str]:
     lookups = cost.cache_hits + cost.cache_misses
     return {
+        "Distributed": f"{cost.distributed:.0f}",
         "Time, ms": milliseconds(cost.seconds),
         "CPU, ms": milliseconds(cost.cpu),
         "Against one node": f"{cost.cpu / one_node.cpu:.2f}x",
@@ -81,4 +85,4 @@ def _figures(cost: Cost, one_node: Cost) -> dict[str, str]:
 def _share(cpu: float, cost: Cost) -> str:
     """As a multiple of the mean worker's."""
     workers = cost.worker_cpus
-    return f"{cpu * len(workers) / sum(workers):.2f}x" if workers else ""
+    return f"{cpu * len(workers) / sum(workers):.2f}x" if cost.distributed else ""

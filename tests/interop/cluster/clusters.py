@@ -7,6 +7,8 @@ PARTITIONED_JOINS = "join-max-broadcast-table-size=0B"
 CLUSTERS = {
     "three-workers": (3, []),
     "partitioned-joins": (3, [PARTITIONED_JOINS]),
+    # Each worker then reads a join's tiny table itself.
+    "tiny-tables-whole": (3, ["cluster.min-scan-size=16kB"]),
     "one-worker": (1, []),
     "two-workers-no-rules": (2, ["optimizer.disabled-rules=all"]),
     "four-workers-one-task": (4, ["task.concurrency=1", "cache.max-size=0B", PARTITIONED_JOINS]),

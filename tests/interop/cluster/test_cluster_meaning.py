@@ -105,7 +105,7 @@ def one_node(serve, facts_folder):
         yield connection
 
 
-@pytest.fixture(scope="module", params=["three-workers", "partitioned-joins"])
+@pytest.fixture(scope="module", params=["three-workers", "partitioned-joins", "tiny-tables-whole"])
 def cluster(request, serve, facts_folder):
     with (
         start_cluster(serve, request.param, f"--warehouse={facts_folder}") as server,
