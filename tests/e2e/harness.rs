@@ -138,7 +138,8 @@ impl Drop for Process {
 /// The body of a successful `GET`.
 pub fn http_get(address: SocketAddr, path: &str) -> Option<String> {
     let mut socket = TcpStream::connect(address).ok()?;
-    write!(socket, "GET {path} HTTP/1.0\r\n\r\n").ok()?;
+    let request = format!("GET {path} HTTP/1.0\r\nHost: {address}\r\n\r\n");
+    socket.write_all(request.as_bytes()).ok()?;
     let mut response = String::new();
     socket.read_to_string(&mut response).ok()?;
     let (head, body) = response.split_once("\r\n\r\n")?;

@@ -36,7 +36,8 @@ async fn scripts_pass_on_a_cluster_over_minio() {
 
 fn scripts() -> Vec<PathBuf> {
     let wanted = std::env::var("SLT").unwrap_or_default();
-    let mut scripts = files_under(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/slt"));
+    // Cargo runs a test in its package's folder.
+    let mut scripts = files_under(Path::new("../tests/slt"));
     scripts.retain(|path| {
         let name = path.file_name().unwrap().to_string_lossy();
         name.ends_with(".slt") && name.contains(&wanted)
