@@ -23,6 +23,7 @@ pub mod stored;
 pub mod time;
 mod types;
 mod walk;
+pub mod wire;
 
 pub use functions::{FunctionSummary, listing as list_functions};
 pub use like::LikePattern;

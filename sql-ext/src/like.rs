@@ -2,10 +2,11 @@
 
 mod search;
 
-use datafusion::arrow::array::{Array, BooleanArray, StringArray};
+use datafusion::arrow::array::{Array, ArrayRef, BooleanArray, StringArray};
 use datafusion::arrow::compute::like;
-use sandbar_common::{Result, bail};
+use sandbar_common::{Result, bail, error};
 
+use crate::functions::Call;
 pub(crate) use search::LikeSearch;
 
 /// A pattern in Arrow's spelling, whose escape character is always the backslash.
@@ -42,12 +43,25 @@ impl LikePattern {
         Ok(Self(translated))
     }
 
-    pub(crate) fn into_text(self) -> String {
-        self.0
-    }
-
     /// Which of these strings match.
     pub fn matches(&self, names: &dyn Array) -> Result<BooleanArray> {
         Ok(like(&names, &StringArray::new_scalar(&self.0))?)
     }
+}
+
+/// Arrow's spelling of a pattern, which may come with an escape character.
+pub(crate) fn respell(call: &Call) -> Result<ArrayRef> {
+    match call.args.len() {
+        1 => call.map(|pattern: &str| Ok(LikePattern::new(pattern, None)?.0)),
+        _ => call
+            .map(|(pattern, escape): (&str, &str)| Ok(LikePattern::new(pattern, Some(escape))?.0)),
+    }
+}
+
+/// Matches the first argument to a pattern that [`LikeSearch`] takes.
+pub(crate) fn matches(call: &Call, pattern: &str) -> Result<ArrayRef> {
+    let prepare = |pattern: &str| {
+        LikeSearch::new(pattern).ok_or_else(|| error!(Internal, "LIKE has nothing to search for"))
+    };
+    call.cache(prepare).get(pattern)?.call(call)
 }

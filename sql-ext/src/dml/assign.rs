@@ -8,8 +8,8 @@ use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::Expr;
 use sandbar_common::{Result, bail, error};
 
-use crate::functions::{Bound, Call};
-use crate::semantics::Builder;
+use crate::functions::Bound;
+use crate::semantics::{Builder, Recipe};
 use crate::types::layout::rebuild;
 use crate::types::{RowField, Type, Typed};
 
@@ -66,7 +66,7 @@ pub(super) fn convert(builder: &Builder, value: Typed, name: &str, to: &Type) ->
     }
     if *to == Type::Json {
         // The writer parses it, and unlike `json_parse` keeps every digit.
-        let as_json = Bound::new("as_json", Type::Json, builder.session, |call| call.array(0));
+        let as_json = Bound::new("as_json", Type::Json, builder.session, Recipe::Same);
         return Ok(as_json.infallible().call(vec![value]));
     }
     let is_literal = value.constant().is_some();
@@ -124,18 +124,17 @@ pub(super) fn arrange(builder: &Builder, value: Typed, arranged: Type) -> Typed 
     if value.ty == arranged {
         return value;
     }
-    let kernel = |call: &Call| by_name(&call.array(0)?, &call.returns.arrow());
     Bound::new(
         format!("by_name[{arranged}]"),
         arranged,
         builder.session,
-        kernel,
+        Recipe::ByName,
     )
     .infallible()
     .call(vec![value])
 }
 
-fn by_name(values: &ArrayRef, layout: &DataType) -> Result<ArrayRef> {
+pub fn by_name(values: &ArrayRef, layout: &DataType) -> Result<ArrayRef> {
     match (values.data_type(), layout) {
         (held, _) if held == layout => Ok(Arc::clone(values)),
         (DataType::Struct(_), DataType::Struct(fields)) => {

@@ -10,7 +10,7 @@ use sandbar_common::{Result, bail};
 
 use super::{Rule, RuleKind};
 use crate::functions::{Bound, Call};
-use crate::semantics::Builder;
+use crate::semantics::{Builder, Recipe};
 use crate::stored;
 use crate::types::Typed;
 use crate::types::layout::rebuild;
@@ -29,11 +29,18 @@ pub(super) fn lengths(rules: &[Rule]) -> HashMap<&str, usize> {
 
 /// Pads each `char`, and refuses text that is too long by more than spaces.
 pub(super) fn fit(builder: &Builder, value: Typed, rule: &Rule) -> Result<Typed> {
-    let declared = stored::data_type(&rule.text).map_err(|error| rule.cannot_apply(error))?;
-    let column = rule.name.clone();
-    let kernel = move |call: &Call| fit_all(&call.array(0)?, &declared, &column);
+    stored::data_type(&rule.text).map_err(|error| rule.cannot_apply(error))?;
+    let recipe = Recipe::Fit {
+        column: rule.name.clone(),
+        declared: rule.text.clone(),
+    };
     let name = format!("fit[{} {}]", rule.name, rule.text);
-    Ok(Bound::new(name, value.ty.clone(), builder.session, kernel).call(vec![value]))
+    Ok(Bound::new(name, value.ty.clone(), builder.session, recipe).call(vec![value]))
+}
+
+pub fn fit_texts(call: &Call, declared: &str, column: &str) -> Result<ArrayRef> {
+    let mut types = call.cache(stored::data_type);
+    fit_all(&call.array(0)?, types.get(declared)?, column)
 }
 
 fn fit_all(values: &ArrayRef, declared: &DataType, column: &str) -> Result<ArrayRef> {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, AsArray};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray};
 use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 use datafusion::common::{Column, DFSchema};
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
@@ -11,7 +11,7 @@ use sandbar_common::{Result, bail};
 
 use super::{Rule, RuleKind, Target, char_types};
 use crate::functions::{Bound, Call};
-use crate::semantics::{Builder, guard};
+use crate::semantics::{Builder, Recipe, guard};
 use crate::types::Typed;
 use crate::{Session, stored};
 
@@ -52,25 +52,28 @@ pub(super) fn enforce(
     let arguments = arguments.collect::<Result<_>>()?;
     let rule = rule.to_string();
     let name = format!("enforce[{rule}]");
-    let kernel = move |call: &Call| {
-        let verdicts = call.array(1)?;
-        let verdicts = verdicts.as_boolean();
-        if verdicts.true_count() == verdicts.len() {
-            return call.array(0);
-        }
-        let row = verdicts.iter().position(|verdict| verdict != Some(true));
-        let values = columns.iter().zip(2..).map(|(name, argument)| {
-            let value = show(&call.array(argument)?, row.unwrap_or(0))?;
-            Ok(format!("{name} = {value}"))
-        });
-        let values: Vec<_> = values.collect::<Result<_>>()?;
-        bail!(
-            ConstraintViolation,
-            "A row violates {rule}: {}",
-            values.iter().format(", ")
-        )
-    };
-    Ok(Bound::new(name, ty, builder.session, kernel).call(arguments))
+    let recipe = Recipe::Enforce { rule, columns };
+    Ok(Bound::new(name, ty, builder.session, recipe).call(arguments))
+}
+
+/// The arguments are the value, the condition, and the `columns` that an error shows.
+pub fn check_rows(call: &Call, rule: &str, columns: &[String]) -> Result<ArrayRef> {
+    let verdicts = call.array(1)?;
+    let verdicts = verdicts.as_boolean();
+    if verdicts.true_count() == verdicts.len() {
+        return call.array(0);
+    }
+    let row = verdicts.iter().position(|verdict| verdict != Some(true));
+    let values = columns.iter().zip(2..).map(|(name, argument)| {
+        let value = show(&call.array(argument)?, row.unwrap_or(0))?;
+        Ok(format!("{name} = {value}"))
+    });
+    let values: Vec<_> = values.collect::<Result<_>>()?;
+    bail!(
+        ConstraintViolation,
+        "A row violates {rule}: {}",
+        values.iter().format(", ")
+    )
 }
 
 fn show(values: &dyn Array, row: usize) -> Result<String> {

@@ -23,10 +23,13 @@ use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
 
 use crate::{Constant, Query};
-pub(crate) use assign::is_assignable;
+pub(crate) use assign::{by_name, is_assignable};
+pub(crate) use char_types::fit_texts;
+pub(crate) use checks::check_rows;
 pub use checks::verification;
 pub use effects::Effects;
 pub use plan::{Method, Planned, WritePlan};
+pub(crate) use target::IdentityValues;
 pub use target::{RowCodes, Rule, RuleKind, Target};
 
 #[derive(Clone, Debug)]

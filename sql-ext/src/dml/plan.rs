@@ -3,7 +3,6 @@
 use std::cell::RefCell;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, Int64Array};
 use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::common::{Column, DFSchema};
 use datafusion::execution::SessionState;
@@ -14,9 +13,9 @@ use sandbar_common::{Result, bail, error};
 
 use super::changes::Branch;
 use super::{Action, Item, RuleKind, Target, Write, assign, char_types, checks};
-use crate::functions::{Bound, Call};
+use crate::functions::Bound;
 use crate::planner::{self, Planner};
-use crate::semantics::Builder;
+use crate::semantics::{Builder, Recipe};
 use crate::types::{Type, Typed, Zone};
 use crate::{Session, Source, stored};
 
@@ -103,6 +102,12 @@ impl Target {
     pub fn append(&self, session: &Arc<Session>, rows: LogicalPlan) -> Result<WritePlan> {
         let names = self.columns().iter().map(|field| field.name().clone());
         Writing::new(session, self).add_rows(rows, names.collect(), false, Vec::new())
+    }
+
+    /// The same for `rows` that have some of the table's columns, under their names.
+    pub fn append_by_name(&self, session: &Arc<Session>, rows: LogicalPlan) -> Result<WritePlan> {
+        let names = Vec::from_iter(rows.schema().fields().iter().map(|it| it.name().clone()));
+        Writing::new(session, self).add_rows(rows, names, false, Vec::new())
     }
 }
 
@@ -273,14 +278,9 @@ impl<'a> Writing<'a> {
 
     fn next_identity(&self, position: usize) -> Typed {
         let column = self.target.columns()[position].name().clone();
-        let (name, values) = (
-            format!("identity[{column}]"),
-            Arc::clone(&self.target.identity_values),
-        );
-        let kernel = move |call: &Call| -> Result<ArrayRef> {
-            Ok(Arc::new(Int64Array::from(values(&column, call.rows)?)))
-        };
-        Bound::new(name, Type::BigInt, self.session, kernel)
+        let name = format!("identity[{column}]");
+        let recipe = Recipe::NextIdentity(column, Arc::clone(&self.target.identity_values));
+        Bound::new(name, Type::BigInt, self.session, recipe)
             .volatile(true)
             .call(Vec::new())
     }

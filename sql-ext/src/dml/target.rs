@@ -7,7 +7,7 @@ use sandbar_common::names::near_miss;
 use sandbar_common::{Error, Result, error};
 
 /// Gives so many new values for the identity column of this name.
-type IdentityValues = Arc<dyn Fn(&str, usize) -> Result<Vec<i64>> + Send + Sync>;
+pub type IdentityValues = Arc<dyn Fn(&str, usize) -> Result<Vec<i64>> + Send + Sync>;
 
 pub struct Target {
     /// For messages.

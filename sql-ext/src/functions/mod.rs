@@ -31,11 +31,12 @@ mod window;
 use std::sync::LazyLock;
 
 pub(crate) use crate::Session;
+pub(crate) use aggregate::Aggregate;
 pub(crate) use datetime::Clock;
 pub(crate) use framework::*;
 pub(crate) use postgres::{POSTGRES, find_object, object_name};
 pub use reference::{FunctionSummary, listing, postgres_listing};
-pub(crate) use window::{Edge, Pattern, VaryingFrame};
+pub(crate) use window::{Edge, Filtered, Framed, Pattern, Positional, VaryingFrame};
 
 /// One of Trino's functions, or of Postgres's. No name is in both.
 pub(crate) fn find(name: &str) -> sandbar_common::Result<&'static Function> {

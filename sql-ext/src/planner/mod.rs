@@ -36,6 +36,7 @@ use factors::Factors;
 pub use parameters::infer_parameter_types;
 use scans::Scans;
 use set_operation::SetOperations;
+pub(crate) use unnest::{field_of_each, ordinality};
 use using_join::UsingJoin;
 
 /// What a [`Relation`](crate::Relation) turned out to be.

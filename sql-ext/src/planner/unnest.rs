@@ -12,7 +12,7 @@ use sandbar_common::{Result, bail};
 
 use crate::Session;
 use crate::functions::{Bound, Call};
-use crate::semantics::Builder;
+use crate::semantics::{Builder, Recipe};
 use crate::types::{Type, Typed};
 
 pub(super) fn plan(
@@ -39,8 +39,13 @@ pub(super) fn plan(
         lists.extend(columns_of(&builder, builder.typed(Expr::Column(column))?)?);
     }
     if with_ordinality {
-        let numbers =
-            Bound::new("ordinality", Type::array(Type::BigInt), session, ordinality).infallible();
+        let numbers = Bound::new(
+            "ordinality",
+            Type::array(Type::BigInt),
+            session,
+            Recipe::Ordinality,
+        )
+        .infallible();
         lists.push((
             None,
             numbers.call(lists.iter().map(|(_, list)| list.clone()).collect()),
@@ -83,9 +88,7 @@ fn columns_of(builder: &Builder, argument: Typed) -> Result<Vec<(Option<String>,
                     format!("fields_{}", position + 1),
                     Type::array(field.ty.clone()),
                 );
-                let bound = Bound::new(name, ty, builder.session, move |call| {
-                    field_of_each(call, position)
-                });
+                let bound = Bound::new(name, ty, builder.session, Recipe::FieldOfEach(position));
                 (
                     field.name.as_deref().map(str::to_lowercase),
                     bound.infallible().call(vec![argument.clone()]),
@@ -98,7 +101,7 @@ fn columns_of(builder: &Builder, argument: Typed) -> Result<Vec<(Option<String>,
     }
 }
 
-fn field_of_each(call: &Call, position: usize) -> Result<ArrayRef> {
+pub fn field_of_each(call: &Call, position: usize) -> Result<ArrayRef> {
     let (_, offsets, rows, nulls) = call.array(0)?.as_list::<i32>().clone().into_parts();
     let mut values = Arc::clone(rows.as_struct().column(position));
     if rows.null_count() > 0 && !values.data_type().is_null() {
@@ -114,7 +117,7 @@ fn field_of_each(call: &Call, position: usize) -> Result<ArrayRef> {
 }
 
 /// The numbers from 1 to the length of the longest list.
-fn ordinality(call: &Call) -> Result<ArrayRef> {
+pub fn ordinality(call: &Call) -> Result<ArrayRef> {
     let mut lengths = vec![0; call.rows];
     for index in 0..call.args.len() {
         let lists = call.array(index)?;

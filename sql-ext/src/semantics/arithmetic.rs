@@ -1,11 +1,12 @@
 //! `+`, `-`, `*`, `/`, `%` and `||`: the types of their results.
 
+use datafusion::arrow::array::ArrayRef;
 use datafusion::arrow::compute::kernels::numeric::neg;
 use datafusion::common::ScalarValue;
 use sandbar_columnar::{Arithmetic, Fault, Operation};
 use sandbar_common::{ErrorCode, Result, bail, error};
 
-use super::Builder;
+use super::{Builder, Recipe};
 use crate::functions::Call;
 use crate::types::{MAX_DECIMAL_PRECISION, Type, Typed};
 
@@ -51,10 +52,7 @@ impl Builder<'_> {
         if !ty.is_numeric() {
             return self.operator("$negate", vec![value], &format!("-{ty}"));
         }
-        let mut bound = self.kernel("negate", ty.clone(), |call| {
-            neg(call.values(0)?)
-                .map_err(|_| error!(NumericValueOutOfRange, "{} negation overflow", call.returns))
-        });
+        let mut bound = self.kernel("negate", ty.clone(), Recipe::Negate);
         bound.can_fail = ty.is_integer();
         Ok(bound.strict().call(vec![value]))
     }
@@ -122,29 +120,33 @@ impl Builder<'_> {
             }
             _ => true,
         };
-        let (function, _, name) = names(operation);
-        let kernel = move |call: &Call| {
-            let (left, right) = (call.values(0)?.as_ref(), call.values(1)?.as_ref());
-            let operands = Arithmetic {
-                left,
-                right,
-                result: &call.returns.arrow(),
-                is_lenient: call.is_lenient,
-            };
-            match operands.apply(operation) {
-                Ok(result) => Ok(result),
-                Err(Fault::DivisionByZero) => bail!(DivisionByZero, "Division by zero"),
-                Err(Fault::Overflow) => {
-                    bail!(NumericValueOutOfRange, "{} {name} overflow", call.returns)
-                }
-                Err(Fault::NotNumbers) => {
-                    bail!(Internal, "The operands of {name} are not of its type")
-                }
-            }
-        };
-        let mut bound = self.kernel(&function[1..], result, kernel).strict();
+        let (function, ..) = names(operation);
+        let mut bound = self
+            .kernel(&function[1..], result, Recipe::Arithmetic(operation))
+            .strict();
         bound.can_fail = can_fail;
         Ok(bound.call(operands))
+    }
+}
+
+pub(super) fn negate(call: &Call) -> Result<ArrayRef> {
+    neg(call.values(0)?)
+        .map_err(|_| error!(NumericValueOutOfRange, "{} negation overflow", call.returns))
+}
+
+pub(super) fn compute(call: &Call, operation: Operation) -> Result<ArrayRef> {
+    let (.., name) = names(operation);
+    let operands = Arithmetic {
+        left: call.values(0)?.as_ref(),
+        right: call.values(1)?.as_ref(),
+        result: &call.returns.arrow(),
+        is_lenient: call.is_lenient,
+    };
+    match operands.apply(operation) {
+        Ok(result) => Ok(result),
+        Err(Fault::DivisionByZero) => bail!(DivisionByZero, "Division by zero"),
+        Err(Fault::Overflow) => bail!(NumericValueOutOfRange, "{} {name} overflow", call.returns),
+        Err(Fault::NotNumbers) => bail!(Internal, "The operands of {name} are not of its type"),
     }
 }
 

@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use datafusion::arrow::array::ArrayRef;
 use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::common::{Column, DFSchema, ExprSchema};
 use datafusion::logical_expr::{Expr, ExprSchemable};
@@ -11,11 +10,10 @@ use itertools::Itertools;
 use sandbar_common::names::TYPE_KEY;
 use sandbar_common::{Result, bail, error};
 
-use super::Session;
+use super::{Recipe, Session};
 use crate::functions::{
-    Argument, Bound, Call, Clauses, Function, Implementation, Lambda, Lowering, Site, find, resolve,
+    Argument, Bound, Clauses, Function, Implementation, Lambda, Lowering, Site, find, resolve,
 };
-use crate::types::layout::conform;
 use crate::types::pattern::{Family, Pattern};
 use crate::types::pg::{PG_TYPE_KEY, Reg};
 use crate::types::{Type, Typed};
@@ -34,13 +32,8 @@ impl<'a> Builder<'a> {
         Self { session, schema }
     }
 
-    pub(super) fn kernel(
-        &self,
-        name: impl Into<String>,
-        returns: Type,
-        kernel: impl Fn(&Call) -> Result<ArrayRef> + Send + Sync + 'static,
-    ) -> Bound {
-        Bound::new(name, returns, self.session, kernel)
+    pub(super) fn kernel(&self, name: impl Into<String>, returns: Type, recipe: Recipe) -> Bound {
+        Bound::new(name, returns, self.session, recipe)
     }
 
     /// A column, or anything else whose field gives its type.
@@ -61,8 +54,7 @@ impl<'a> Builder<'a> {
         if *held == ty.arrow() {
             return Typed::new(expr, ty);
         }
-        let kernel = |call: &Call| conform(call.values(0)?, &call.returns.arrow());
-        let mut bound = self.kernel(LAYOUT, ty.clone(), kernel).infallible();
+        let mut bound = self.kernel(LAYOUT, ty.clone(), Recipe::Layout).infallible();
         if !bound.field.data_type().is_nested() {
             bound.lowering = Lowering::Cast;
         }
@@ -132,7 +124,7 @@ impl<'a> Builder<'a> {
     /// A call that does nothing but give its argument this field.
     pub(super) fn marker(&self, name: &str, field: Field) -> Bound {
         let mut bound = self
-            .kernel(name, Type::of(&field), |call| call.array(0))
+            .kernel(name, Type::of(&field), Recipe::Same)
             .infallible();
         (bound.lowering, bound.field) = (Lowering::Argument, Arc::new(field));
         bound
@@ -147,7 +139,7 @@ impl<'a> Builder<'a> {
     /// One call without arguments that evaluates all of `value`.
     pub(super) fn sealed(&self, value: Typed) -> Result<Bound> {
         let body = Arc::new(Lambda::new(&[], value.expr, self.schema)?);
-        let bound = self.kernel("all", value.ty, |call| call.lambda(0)?.apply(&[], None));
+        let bound = self.kernel("all", value.ty, Recipe::Sealed);
         Ok(bound.with_lambda(0, body))
     }
 
@@ -239,12 +231,12 @@ impl<'a> Builder<'a> {
             site.returns = returning(&site)?;
         }
         match &overload.implementation {
-            Implementation::Scalar(kernel) => {
-                let kernel = Arc::clone(kernel);
+            Implementation::Scalar(_) => {
+                let recipe = Recipe::Defined(function.name.into(), overload.position);
                 let name = call_name(function.name, &targets);
                 let preimage = function.preimage.and_then(|preimage| preimage(&site));
                 let mut bound = self
-                    .kernel(name, site.returns, move |call| kernel(call))
+                    .kernel(name, site.returns, recipe)
                     .volatile(function.is_volatile);
                 bound.preimage = preimage;
                 bound.can_fail = !function.infallible.contains(&overload.description);

@@ -16,7 +16,7 @@ use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::{Case, Expr, ExprSchemable, LogicalPlan, lit};
 use sandbar_common::Result;
 
-use super::{Session, can_fail};
+use super::{Recipe, Session, can_fail};
 use crate::functions::{Bound, Call};
 use crate::types::{Type, Typed};
 
@@ -78,7 +78,7 @@ fn choice(case: &Case, schema: &DFSchema) -> Option<Expr> {
         arguments.extend([Typed::boolean(test), result(value)?]);
     }
     arguments.push(result(case.else_expr.as_deref().unwrap_or(&null))?);
-    let bound = Bound::new("choose", ty, &Session::none(), choose);
+    let bound = Bound::new("choose", ty, &Session::none(), Recipe::Choose);
     Some(bound.infallible().call(arguments).expr)
 }
 
@@ -95,7 +95,7 @@ fn holds(call: &Call, condition: usize) -> Result<BooleanBuffer> {
 }
 
 /// The results are put end to end, and each row takes from the part of its first true condition.
-fn choose(call: &Call) -> Result<ArrayRef> {
+pub(super) fn choose(call: &Call) -> Result<ArrayRef> {
     let last = call.args.len() - 1;
     let is_null = |index: usize| call.constant(index).is_some_and(ScalarValue::is_null);
     if last == 2 && (is_null(1) || is_null(2)) {

@@ -11,12 +11,13 @@ use datafusion::arrow::compute::{SortOptions, take};
 use datafusion::arrow::datatypes::{DataType, Float32Type, Float64Type};
 use datafusion::logical_expr::Operator;
 use sandbar_common::{Result, bail};
+use serde::{Deserialize, Serialize};
 
 use crate::types::layout::rebuild;
 use crate::types::{Zone, zoned};
 
 /// Where a NaN is in Arrow's order of floats, which goes by its sign.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Nan {
     Highest,
     Lowest,

@@ -4,18 +4,19 @@
 //! those. Its floats are totally ordered, with a NaN at each end; in Trino every comparison with
 //! NaN is false. So the operands are arranged for that to come out.
 
-use datafusion::arrow::array::BooleanArray;
+use std::sync::Arc;
+
+use datafusion::arrow::array::ArrayRef;
 use datafusion::arrow::compute::not;
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Expr, Like, Operator, binary_expr, lit};
 use sandbar_common::{Result, bail, error};
 
-use super::Builder;
-use super::compare::{Nan, canonical, equal, order, with_nan};
-use crate::LikePattern;
+use super::compare::{Nan, canonical, equal, order};
+use super::{Builder, Recipe};
 use crate::functions::{Bound, Call, Lowering};
 use crate::like::LikeSearch;
-use crate::types::{MAX_TIME_PRECISION, Type, Typed, Zone, Zoned};
+use crate::types::{MAX_TIME_PRECISION, Type, Typed, Zone};
 
 /// Whether values are equal just if their bytes are.
 pub(super) fn is_plain(ty: &Type) -> bool {
@@ -46,19 +47,13 @@ impl Builder<'_> {
                 operator,
                 self.key(right).expr,
             )),
-            _ if left.ty.is_nested() => {
-                let kernel = move |call: &Call| {
-                    let (left, right) = (call.array(0)?, call.array(1)?);
-                    let result: BooleanArray = match operator {
-                        Eq => equal(&left, &right)?,
-                        NotEq => not(&equal(&left, &right)?)?,
-                        _ => order(operator, &left, &right)?,
-                    };
-                    Ok(std::sync::Arc::new(result) as _)
-                };
-                self.kernel(format!("compare[{operator}]"), Type::Boolean, kernel)
-                    .call(vec![left, right])
-            }
+            _ if left.ty.is_nested() => self
+                .kernel(
+                    format!("compare[{operator}]"),
+                    Type::Boolean,
+                    Recipe::CompareNested(operator),
+                )
+                .call(vec![left, right]),
             _ if left.ty.is_float() => Typed::boolean(self.compare_floats(operator, left, right)?),
             _ => Typed::boolean(binary_expr(left.expr, operator, right.expr)),
         })
@@ -106,8 +101,7 @@ impl Builder<'_> {
         } else {
             "nan_lowest"
         };
-        let kernel = move |call: &Call| Ok(with_nan(call.values(0)?, nan));
-        self.kernel(name, value.ty.clone(), kernel)
+        self.kernel(name, value.ty.clone(), Recipe::WithNan(nan))
             .infallible()
             .strict()
             .call(vec![value])
@@ -123,15 +117,7 @@ impl Builder<'_> {
         } else {
             value.ty.clone()
         };
-        let kernel = |call: &Call| {
-            canonical(&super::cast_array(
-                call.values(0)?,
-                &call.types[0],
-                call.returns,
-                call.session,
-            )?)
-        };
-        self.kernel("key", ty, kernel)
+        self.kernel("key", ty, Recipe::Key)
             .infallible()
             .call(vec![value])
     }
@@ -152,10 +138,9 @@ impl Builder<'_> {
             && has(|ty| *ty == Type::VARCHAR)
             && !has(|ty| !ty.is_text() && *ty != Type::Unknown)
         {
-            let unpad = |call: &Call| call.map(|text: &str| Ok(text.trim_end_matches(' ')));
             let unpadded = values.into_iter().map(|value| {
                 Ok(self
-                    .kernel("unpad", Type::VARCHAR, unpad)
+                    .kernel("unpad", Type::VARCHAR, Recipe::Unpad)
                     .infallible()
                     .call(vec![self.cast(value, &Type::VARCHAR)?]))
             });
@@ -182,8 +167,7 @@ impl Builder<'_> {
             let Type::TimeTz(digits) = common else {
                 return Ok(value);
             };
-            let in_utc = |call: &Call| call.map(|time: Zoned| Ok(time.micros));
-            let bound = self.kernel("time_in_utc", Type::Time(digits), in_utc);
+            let bound = self.kernel("time_in_utc", Type::Time(digits), Recipe::TimeInUtc);
             Ok(bound.infallible().call(vec![value]))
         });
         converted.collect::<Result<_>>().map(Some)
@@ -349,20 +333,14 @@ impl Builder<'_> {
         if let [pattern] = &operands[..]
             && !ignores_case
             && let Some(Some(pattern)) = pattern.constant().and_then(ScalarValue::try_as_str)
-            && let Some(search) = LikeSearch::new(pattern)
+            && LikeSearch::new(pattern).is_some()
         {
-            let like = self.kernel("like", Type::Boolean, move |call| search.call(call));
+            let like = self.kernel("like", Type::Boolean, Recipe::Like(pattern.to_owned()));
             operands.insert(0, value);
             return Ok(like.infallible().strict().call(operands));
         }
-        let respell = |call: &Call| match call.args.len() {
-            1 => call.map(|pattern: &str| Ok(LikePattern::new(pattern, None)?.into_text())),
-            _ => call.map(|(pattern, escape): (&str, &str)| {
-                Ok(LikePattern::new(pattern, Some(escape))?.into_text())
-            }),
-        };
         let pattern = self
-            .kernel("like_pattern", Type::VARCHAR, respell)
+            .kernel("like_pattern", Type::VARCHAR, Recipe::LikePattern)
             .call(operands);
         let like = Like::new(
             false,
@@ -373,6 +351,20 @@ impl Builder<'_> {
         );
         Ok(Typed::boolean(Expr::Like(like)))
     }
+}
+
+pub(super) fn compare_nested(call: &Call, operator: Operator) -> Result<ArrayRef> {
+    let (left, right) = (call.array(0)?, call.array(1)?);
+    Ok(Arc::new(match operator {
+        Operator::Eq => equal(&left, &right)?,
+        Operator::NotEq => not(&equal(&left, &right)?)?,
+        _ => order(operator, &left, &right)?,
+    }))
+}
+
+pub(super) fn key(call: &Call) -> Result<ArrayRef> {
+    let (values, ty) = (call.values(0)?, &call.types[0]);
+    canonical(&super::cast_array(values, ty, call.returns, call.session)?)
 }
 
 /// The value that an `IN` or a `NOT IN` looks for in its list.

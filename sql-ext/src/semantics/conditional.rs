@@ -9,7 +9,7 @@ use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::{Case, Expr, Operator};
 use sandbar_common::Result;
 
-use super::Builder;
+use super::{Builder, Recipe};
 use crate::functions::{Call, Lambda};
 use crate::types::{Type, Typed};
 
@@ -23,9 +23,7 @@ impl Builder<'_> {
         let variable = Lambda::variable(usize::MAX, &value.ty);
         let body = build(variable.clone())?;
         let lambda = Arc::new(Lambda::new(&[variable.expr], body.expr, self.schema)?);
-        let bound = self.kernel("let", body.ty, |call| {
-            call.lambda(1)?.apply(&[call.array(0)?], None)
-        });
+        let bound = self.kernel("let", body.ty, Recipe::Let);
         Ok(bound.with_lambda(1, lambda).call(vec![value]))
     }
 
@@ -100,7 +98,7 @@ impl Builder<'_> {
         let is_free = |operand: &Typed| matches!(operand.expr, Expr::Column(_) | Expr::Literal(..));
         if operands.iter().skip(1).all(is_free) {
             return Ok(self
-                .kernel("first_not_null", ty, first_not_null)
+                .kernel("first_not_null", ty, Recipe::FirstNotNull)
                 .infallible()
                 .call(operands));
         }
@@ -135,7 +133,7 @@ fn can_be_copied(value: &Typed) -> bool {
     matches!(value.expr.exists(is_obstacle), Ok(false))
 }
 
-fn first_not_null(call: &Call) -> Result<ArrayRef> {
+pub(super) fn first_not_null(call: &Call) -> Result<ArrayRef> {
     let mut result = call.array(0)?;
     for index in 1..call.args.len() {
         if result.null_count() > 0 {

@@ -11,7 +11,7 @@ use datafusion::functions::core::expr_fn::get_field;
 use datafusion::logical_expr::{Expr, ExprSchemable};
 use sandbar_common::{Result, bail};
 
-use super::Builder;
+use super::{Builder, Recipe};
 use crate::functions::Call;
 use crate::types::{Type, Typed, zoned};
 
@@ -19,14 +19,16 @@ impl Builder<'_> {
     pub fn array(&self, elements: Vec<Typed>) -> Result<Typed> {
         let (elements, ty) = self.unify(elements, "The elements of an ARRAY")?;
         Ok(self
-            .kernel("array", Type::array(ty), make_array)
+            .kernel("array", Type::array(ty), Recipe::Array)
             .infallible()
             .call(elements))
     }
 
     pub fn row(&self, fields: Vec<Typed>) -> Typed {
         let ty = Type::row(fields.iter().map(|field| field.ty.clone()));
-        self.kernel("row", ty, make_row).infallible().call(fields)
+        self.kernel("row", ty, Recipe::Row)
+            .infallible()
+            .call(fields)
     }
 
     pub fn field_named(&self, row: Typed, name: &str) -> Result<Typed> {
@@ -75,16 +77,12 @@ impl Builder<'_> {
         {
             get_field(held, field.name().as_str())
         } else {
-            let read = move |call: &Call| {
-                let rows = call.array(0)?;
-                let values = rows.as_struct().column(position);
-                if rows.null_count() == 0 || values.data_type().is_null() {
-                    return Ok(Arc::clone(values));
-                }
-                Ok(nullif(values, &is_null(&rows)?)?)
-            };
             let bound = self
-                .kernel(format!("field_{}", position + 1), ty, read)
+                .kernel(
+                    format!("field_{}", position + 1),
+                    ty,
+                    Recipe::Field(position),
+                )
                 .infallible();
             return Ok(bound.call(vec![Typed::new(held, row.ty)]));
         };
@@ -99,7 +97,16 @@ fn is_path(expr: &Expr) -> bool {
     }
 }
 
-fn make_array(call: &Call) -> Result<ArrayRef> {
+pub(super) fn read_field(call: &Call, position: usize) -> Result<ArrayRef> {
+    let rows = call.array(0)?;
+    let values = rows.as_struct().column(position);
+    if rows.null_count() == 0 || values.data_type().is_null() {
+        return Ok(Arc::clone(values));
+    }
+    Ok(nullif(values, &is_null(&rows)?)?)
+}
+
+pub(super) fn make_array(call: &Call) -> Result<ArrayRef> {
     let DataType::List(item) = call.returns.arrow() else {
         bail!(Internal, "An array is not held as a list");
     };
@@ -122,7 +129,7 @@ fn make_array(call: &Call) -> Result<ArrayRef> {
     Ok(Arc::new(ListArray::try_new(item, offsets, values, None)?))
 }
 
-fn make_row(call: &Call) -> Result<ArrayRef> {
+pub(super) fn make_row(call: &Call) -> Result<ArrayRef> {
     let DataType::Struct(fields) = call.returns.arrow() else {
         bail!(Internal, "A row is not held as a struct");
     };

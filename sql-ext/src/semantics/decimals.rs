@@ -1,8 +1,9 @@
 //! Comparisons of decimals whose common type has too few digits for one of them.
 
+use datafusion::arrow::array::ArrayRef;
 use sandbar_common::Result;
 
-use super::Builder;
+use super::{Builder, Recipe};
 use crate::functions::Call;
 use crate::types::{MAX_DECIMAL_PRECISION, Type, Typed};
 
@@ -26,12 +27,17 @@ impl Builder<'_> {
         {
             return Ok(value);
         }
-        let factor = 10_i128.pow((scale - own_scale).into());
-        let kernel = move |call: &Call| {
-            call.map(|unscaled: i128| Ok(unscaled.saturating_mul(factor).clamp(-BEYOND, BEYOND)))
-        };
         let value = self.cast(value, &Type::Decimal(precision, own_scale))?;
-        let bound = self.kernel(format!("saturate[{common}]"), common, kernel);
+        let bound = self.kernel(
+            format!("saturate[{common}]"),
+            common,
+            Recipe::Saturate(scale - own_scale),
+        );
         Ok(bound.infallible().strict().call(vec![value]))
     }
+}
+
+pub(super) fn saturate(call: &Call, more_digits: u8) -> Result<ArrayRef> {
+    let factor = 10_i128.pow(more_digits.into());
+    call.map(|unscaled: i128| Ok(unscaled.saturating_mul(factor).clamp(-BEYOND, BEYOND)))
 }

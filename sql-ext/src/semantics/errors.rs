@@ -21,7 +21,7 @@ use sandbar_common::{Error, ErrorCode, Result};
 
 use super::choice::lower_choices;
 use super::keys::unalias_window_keys;
-use super::{Builder, Session};
+use super::{Builder, Recipe, Session};
 use crate::functions::{Bound, Call, Lambda};
 use crate::types::{Type, Typed};
 
@@ -156,12 +156,11 @@ pub fn guard(expr: Expr, schema: &DFSchema) -> common::Result<Transformed<Expr>>
             .into_iter()
             .partition(is_guarded);
         let counts = (guarded.len(), guards.len());
-        let kernel = move |call: &Call| evaluate_guarded(call, operator, counts);
         let mut bound = Bound::new(
             format!("guarded_{operator}_{}", counts.0),
             Type::Boolean,
             &Session::none(),
-            kernel,
+            Recipe::Guarded(operator, counts),
         );
         for (index, operand) in guarded.into_iter().chain(guards.clone()).enumerate() {
             bound = bound.with_lambda(index, Arc::new(Lambda::new(&[], operand, schema)?));
@@ -178,7 +177,7 @@ pub fn guard(expr: Expr, schema: &DFSchema) -> common::Result<Transformed<Expr>>
     })
 }
 
-fn evaluate_guarded(
+pub(super) fn evaluate_guarded(
     call: &Call,
     operator: Operator,
     (guarded, guards): (usize, usize),

@@ -16,6 +16,7 @@ mod constructors;
 mod decimals;
 mod errors;
 mod keys;
+mod recipe;
 mod subqueries;
 mod volatile;
 
@@ -23,18 +24,20 @@ use std::sync::Arc;
 
 use datafusion::execution::SessionStateBuilder;
 use sandbar_common::{Result, error};
+use serde::{Deserialize, Serialize};
 
 use crate::types::Zone;
 use crate::types::pg::Directory;
-pub(crate) use bind::{Expressions, decimal_literal};
+pub(crate) use bind::{Expressions, decimal_literal, trim_function};
 pub(crate) use builder::Builder;
 pub(crate) use cast::cast_array;
 pub use errors::{can_fail, guard_conditions};
 pub(crate) use errors::{guard, is_caught_by_try};
+pub(crate) use recipe::Recipe;
 pub(crate) use subqueries::{identity, mark_lateral};
 
 /// What the meaning of one statement depends on, beyond its text and its tables.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Session {
     pub zone: Zone,
     /// When the statement started, in microseconds since the epoch.
@@ -44,6 +47,7 @@ pub struct Session {
     pub schema: Option<String>,
     /// How many steps `WITH RECURSIVE` may take.
     pub max_recursion_depth: u32,
+    #[serde(skip)]
     pub directory: Option<Arc<dyn Directory>>,
 }
 

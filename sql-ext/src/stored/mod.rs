@@ -31,6 +31,7 @@ use crate::types::{Type, Typed};
 use crate::{Session, planner, rewrite};
 pub use parse::columns;
 pub(crate) use parse::data_type;
+pub(crate) use read::spark_divide;
 pub use view::SparkView;
 pub(crate) use view::define as define_view_functions;
 

@@ -4,6 +4,7 @@ use std::fmt;
 
 use chrono::{DateTime, Offset, TimeZone};
 use chrono_tz::{TZ_VARIANTS, Tz};
+use serde::{Deserialize, Serialize};
 
 use super::calendar::{DAYS_PER_ERA, MICROS_PER_DAY, MICROS_PER_SECOND};
 
@@ -14,7 +15,7 @@ const END_OF_RULES: i64 = 4_102_444_800;
 const LAST_CYCLE_YEAR: i64 = 2072;
 
 /// An offset in minutes, or past the largest of those, the position of a region.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Zone(i16);
 
 /// An instant, in microseconds since the epoch, with the zone in which it is read.

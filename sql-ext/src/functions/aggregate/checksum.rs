@@ -8,9 +8,10 @@ use datafusion::arrow::buffer::NullBuffer;
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::DataType;
 use sandbar_common::Result;
+use serde::{Deserialize, Serialize};
 use twox_hash::XxHash64;
 
-use super::{Fold, fold, native};
+use super::{Fold, call_of, native};
 use crate::functions::Registry;
 use crate::functions::nested::{Lists, is_null};
 use crate::semantics::compare::canonical;
@@ -27,7 +28,7 @@ pub(super) fn define(registry: &mut Registry) {
         )
         .aggregate("(T) -> varbinary", |site| {
             let checksum = Checksum(site.args[0].ty.clone());
-            fold(site, "checksum", checksum, site.exprs(), &site.returns)
+            call_of(site, "checksum", checksum, site.exprs(), &site.returns)
         });
 }
 
@@ -170,8 +171,8 @@ fn hashes_in<const ROW: bool>(values: &ArrayRef, ty: &Type) -> Result<Vec<u64>> 
     Ok(hashes)
 }
 
-#[derive(Clone, Debug)]
-struct Checksum(Type);
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Checksum(Type);
 
 impl Fold for Checksum {
     type Input = i64;

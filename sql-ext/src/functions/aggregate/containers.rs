@@ -5,8 +5,9 @@ use std::sync::Arc;
 use datafusion::arrow::array::{ArrayRef, Int64Array};
 use datafusion::logical_expr::lit;
 use sandbar_common::{Result, bail};
+use serde::{Deserialize, Serialize};
 
-use super::{Collected, Collector, collect, native};
+use super::{Collected, Collector, call_of, native};
 use crate::functions::Registry;
 use crate::functions::nested::{KeyMap, Keys, Lists, Picked, entries, pick};
 use crate::types::Type;
@@ -15,7 +16,7 @@ pub(super) fn define(registry: &mut Registry) {
     registry
         .function("array_agg", "An array of the values, with their NULLs.")
         .aggregate("(T) -> array(T)", |site| {
-            collect(site, "array_agg", ArrayAgg, site.exprs(), &site.returns)
+            call_of(site, "array_agg", ArrayAgg, site.exprs(), &site.returns)
         });
     registry
         .function(
@@ -23,7 +24,7 @@ pub(super) fn define(registry: &mut Registry) {
             "A map of the keys, each with the first of its values.",
         )
         .aggregate("(K, V) -> map(K,V)", |site| {
-            collect(site, "map_agg", MapAgg, site.exprs(), &site.returns)
+            call_of(site, "map_agg", MapAgg, site.exprs(), &site.returns)
         });
     registry
         .function(
@@ -31,7 +32,7 @@ pub(super) fn define(registry: &mut Registry) {
             "A map of the keys, each with all of its values.",
         )
         .aggregate("(K, V) -> map(K,array(V))", |site| {
-            collect(
+            call_of(
                 site,
                 "multimap_agg",
                 MultimapAgg,
@@ -45,7 +46,7 @@ pub(super) fn define(registry: &mut Registry) {
             "The entries of all maps. A key keeps its first value.",
         )
         .aggregate("(map(K,V)) -> map(K,V)", |site| {
-            collect(
+            call_of(
                 site,
                 "map_union",
                 MapUnion(site.returns.clone()),
@@ -57,7 +58,7 @@ pub(super) fn define(registry: &mut Registry) {
         .function("histogram", "A map of the values, each with its count.")
         .aggregate("(K) -> map(K,bigint)", |site| {
             let arguments = vec![site.args[0].expr.clone(), lit(1i64)];
-            collect(site, "histogram", Histogram, arguments, &site.returns)
+            call_of(site, "histogram", Histogram, arguments, &site.returns)
         });
 }
 
@@ -87,8 +88,8 @@ impl DistinctKeys {
     }
 }
 
-#[derive(Debug)]
-struct ArrayAgg;
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ArrayAgg;
 
 impl Collector for ArrayAgg {
     fn required(&self) -> &'static [usize] {
@@ -100,8 +101,8 @@ impl Collector for ArrayAgg {
     }
 }
 
-#[derive(Debug)]
-struct MapAgg;
+#[derive(Debug, Serialize, Deserialize)]
+pub struct MapAgg;
 
 impl Collector for MapAgg {
     fn required(&self) -> &'static [usize] {
@@ -134,8 +135,8 @@ pub fn values_by_key(rows: &Collected, multimap: &Type) -> Result<Collected> {
     Ok(by_key)
 }
 
-#[derive(Debug)]
-struct MultimapAgg;
+#[derive(Debug, Serialize, Deserialize)]
+pub struct MultimapAgg;
 
 impl Collector for MultimapAgg {
     fn required(&self) -> &'static [usize] {
@@ -147,8 +148,8 @@ impl Collector for MultimapAgg {
     }
 }
 
-#[derive(Debug)]
-struct MapUnion(Type);
+#[derive(Debug, Serialize, Deserialize)]
+pub struct MapUnion(Type);
 
 impl MapUnion {
     /// A row for each entry that is the first with its key.
@@ -192,7 +193,7 @@ impl Collector for MapUnion {
 }
 
 /// Its arguments are a value, and how many times the row stands for it.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Histogram;
 
 impl Collector for Histogram {

@@ -8,8 +8,9 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::functions_aggregate::min_max::{max_udaf, min_udaf};
 use datafusion::logical_expr::{Expr, cast};
 use sandbar_common::{Result, bail};
+use serde::{Deserialize, Serialize};
 
-use super::{Collected, Collector, Fold, Partial, collect, fold, native};
+use super::{Collected, Collector, Fold, Partial, call_of, native};
 use crate::functions::nested::{Extreme, NO_VALUE, if_orderable, pick};
 use crate::functions::{Registry, Site};
 use crate::types::Type;
@@ -48,7 +49,7 @@ pub(super) fn define(registry: &mut Registry) {
 /// Any one value of an argument.
 pub fn arbitrary(site: &Site, index: usize) -> Result<Expr> {
     let values = &site.args[index];
-    collect(
+    call_of(
         site,
         "arbitrary",
         First,
@@ -63,7 +64,7 @@ fn min_or_max(site: &Site, extreme: Extreme) -> Result<Expr> {
     match (ty.arrow(), extreme) {
         (DataType::Float32 | DataType::Float64, _) => {
             let values = site.cast(site.args[0].clone(), &Type::Double)?.expr;
-            let chosen = fold(site, &name, Float(extreme), vec![values], &Type::Double)?;
+            let chosen = call_of(site, &name, Float(extreme), vec![values], &Type::Double)?;
             Ok(match ty {
                 Type::Real => cast(chosen, DataType::Float32),
                 _ => chosen,
@@ -77,18 +78,18 @@ fn min_or_max(site: &Site, extreme: Extreme) -> Result<Expr> {
 
 fn best(site: &Site, name: &str, extreme: Extreme, key: usize) -> Result<Expr> {
     let returns = if_orderable(site, &site.args[key].ty)?;
-    collect(site, name, Best { extreme, key }, site.exprs(), &returns)
+    call_of(site, name, Best { extreme, key }, site.exprs(), &returns)
 }
 
 fn top(site: &Site, extreme: Extreme, key: usize) -> Result<Expr> {
     let name = format!("{}_n", extreme.name());
     let returns = if_orderable(site, &site.args[key].ty)?;
-    collect(site, &name, Top { extreme, key }, site.exprs(), &returns)
+    call_of(site, &name, Top { extreme, key }, site.exprs(), &returns)
 }
 
 /// NaN is the result only if there is nothing else.
-#[derive(Clone, Debug)]
-struct Float(Extreme);
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Float(Extreme);
 
 impl Fold for Float {
     type Input = f64;
@@ -141,8 +142,8 @@ fn keep_winners(rows: &Collected, beats: impl Fn(usize, usize) -> bool) -> Resul
     rows.pick(&winners)
 }
 
-#[derive(Debug)]
-struct First;
+#[derive(Debug, Serialize, Deserialize)]
+pub struct First;
 
 impl Collector for First {
     fn required(&self) -> &'static [usize] {
@@ -159,8 +160,8 @@ impl Collector for First {
 }
 
 /// The first argument of the row with the best argument number `key`.
-#[derive(Debug)]
-struct Best {
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Best {
     extreme: Extreme,
     key: usize,
 }
@@ -183,8 +184,8 @@ impl Collector for Best {
 }
 
 /// Like [`Best`], for as many rows as the argument after the key says in a group's first row.
-#[derive(Debug)]
-struct Top {
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Top {
     extreme: Extreme,
     key: usize,
 }

@@ -6,8 +6,9 @@ use datafusion::arrow::array::{ArrayRef, AsArray, StringViewBuilder};
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::Expr;
 use sandbar_common::{Result, bail};
+use serde::{Deserialize, Serialize};
 
-use super::{Collected, Collector, collect};
+use super::{Collected, Collector, call_of};
 use crate::functions::{Registry, Site};
 use crate::types::Type;
 
@@ -49,11 +50,11 @@ pub fn listagg(site: &Site) -> Result<Expr> {
     let options = site.args[1..].iter().map(|it| format!(" {}", it.expr));
     let name = format!("listagg{}", options.collect::<String>());
     let values = vec![site.args[0].expr.clone()];
-    collect(site, &name, listagg, values, &site.returns)
+    call_of(site, &name, listagg, values, &site.returns)
 }
 
-#[derive(Debug)]
-struct Listagg {
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Listagg {
     separator: String,
     /// Ends a result that is cut short. Without one, a long result is an error.
     filler: Option<String>,

@@ -9,9 +9,10 @@ use datafusion::functions::core::expr_fn::nullif;
 use datafusion::logical_expr::{Expr, lit};
 use sandbar_columnar::widen;
 use sandbar_common::Result;
+use serde::{Deserialize, Serialize};
 
 use super::sum::count_of;
-use super::{Fold, Partial, fold};
+use super::{Algorithm, Fold, Partial, call_of};
 use crate::functions::{Registry, Site};
 use crate::types::Type;
 
@@ -45,9 +46,12 @@ pub(super) fn define(registry: &mut Registry) {
         });
 }
 
-fn bits<const EVERY: bool>(site: &Site, name: &str) -> Result<Expr> {
+fn bits<const EVERY: bool>(site: &Site, name: &str) -> Result<Expr>
+where
+    Bits<EVERY>: Into<Algorithm>,
+{
     let is_boolean = site.returns == Type::Boolean;
-    fold(
+    call_of(
         site,
         name,
         Bits::<EVERY> { is_boolean },
@@ -56,8 +60,8 @@ fn bits<const EVERY: bool>(site: &Site, name: &str) -> Result<Expr> {
     )
 }
 
-#[derive(Clone, Debug)]
-struct Bits<const EVERY: bool> {
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Bits<const EVERY: bool> {
     is_boolean: bool,
 }
 

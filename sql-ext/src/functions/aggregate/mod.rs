@@ -3,7 +3,10 @@
 //!
 //! - a [`Fold`] keeps a small state for each group;
 //! - a [`Collector`] keeps the rows themselves, or those of them that can still matter.
+//!
+//! Either is listed as an [`Algorithm`], which is how it travels to a worker.
 
+mod algorithm;
 mod checksum;
 mod collect;
 mod collected;
@@ -21,13 +24,15 @@ mod udaf;
 use crate::functions::Registry;
 pub(super) use listagg::listagg;
 
+use algorithm::Algorithm;
 pub(super) use checksum::hashes;
 pub(super) use collected::{Collected, Collector};
 pub(super) use containers::{Histogram, values_by_key};
 pub(super) use extremes::arbitrary;
 pub(super) use fold::Fold;
 pub(super) use partial::{Partial, native};
-pub(super) use udaf::{collect, fold};
+pub(crate) use udaf::Aggregate;
+pub(super) use udaf::call_of;
 
 pub(super) fn define(registry: &mut Registry) {
     registry.topic("Aggregate");

@@ -6,8 +6,9 @@ use datafusion::arrow::array::ArrayRef;
 use datafusion::arrow::buffer::OffsetBuffer;
 use datafusion::logical_expr::Expr;
 use sandbar_common::Result;
+use serde::{Deserialize, Serialize};
 
-use super::{Collected, Collector, collect};
+use super::{Collected, Collector, call_of};
 use crate::functions::lambda::fold_runs;
 use crate::functions::nested::{NO_VALUE, Picked, pick};
 use crate::functions::{Lambda, Registry, Site};
@@ -37,11 +38,11 @@ fn reduce_agg(site: &Site) -> Result<Expr> {
     };
     let name = format!("reduce_agg[{}, {}]", reduce.step, reduce.combine);
     let arguments = site.args[..2].iter().map(|it| it.expr.clone()).collect();
-    collect(site, &name, reduce, arguments, &site.returns)
+    call_of(site, &name, reduce, arguments, &site.returns)
 }
 
-#[derive(Debug)]
-struct Reduce {
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Reduce {
     step: Arc<Lambda>,
     combine: Arc<Lambda>,
     run_length: usize,

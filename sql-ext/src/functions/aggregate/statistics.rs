@@ -11,41 +11,83 @@ use datafusion::functions::math::expr_fn::{exp, ln};
 
 use datafusion::logical_expr::{Expr, cast};
 use sandbar_common::Result;
+use serde::{Deserialize, Serialize};
 
 use super::sum::{count_of, sum_of_doubles};
-use super::{Fold, fold, native};
+use super::{Algorithm, Fold, call_of, native};
 use crate::functions::{Registry, Site};
 use crate::types::Type;
 
 /// The result for a state of at least one row.
 type Formula<const N: usize> = fn([f64; N]) -> Option<f64>;
 
+// A fold below holds its position in one of these tables.
+const SPREADS: [(&str, Option<&str>, &str, Formula<3>); 4] = [
+    (
+        "var_samp",
+        Some("variance"),
+        "The sample variance.",
+        |[n, _, m2]| (n > 1.0).then(|| m2 / (n - 1.0)),
+    ),
+    ("var_pop", None, "The population variance.", |[n, _, m2]| {
+        Some(m2 / n)
+    }),
+    (
+        "stddev_samp",
+        Some("stddev"),
+        "The sample standard deviation.",
+        |[n, _, m2]| (n > 1.0).then(|| (m2 / (n - 1.0)).sqrt()),
+    ),
+    (
+        "stddev_pop",
+        None,
+        "The population standard deviation.",
+        |[n, _, m2]| Some((m2 / n).sqrt()),
+    ),
+];
+
+const SHAPES: [(&str, &str, Formula<5>); 2] = [
+    ("skewness", "The skewness.", |[n, _, m2, m3, _]| {
+        (n > 2.0).then(|| n.sqrt() * m3 / m2.powf(1.5))
+    }),
+    (
+        "kurtosis",
+        "The unbiased estimate of the excess kurtosis.",
+        |[n, _, m2, _, m4]| {
+            let divisor = (n - 2.0) * (n - 3.0);
+            let kurtosis = (n - 1.0) * n * (n + 1.0) / divisor * m4 / (m2 * m2);
+            (n > 3.0).then(|| kurtosis - 3.0 * ((n - 1.0) * (n - 1.0)) / divisor)
+        },
+    ),
+];
+
+const PAIRS: [(&str, &str, Formula<6>); 5] = [
+    ("covar_samp", "The sample covariance.", |[n, .., xy]| {
+        (n > 1.0).then(|| xy / (n - 1.0))
+    }),
+    ("covar_pop", "The population covariance.", |[n, .., xy]| {
+        Some(xy / n)
+    }),
+    (
+        "corr",
+        "The correlation coefficient.",
+        |[.., xx, yy, xy]| finite(xy / xx.sqrt() / yy.sqrt()),
+    ),
+    (
+        "regr_slope",
+        "The slope of the least-squares line of `(y, x)`.",
+        |[.., xx, _, xy]| finite(xy / xx),
+    ),
+    (
+        "regr_intercept",
+        "The intercept of the least-squares line of `(y, x)`.",
+        |[_, mean_x, mean_y, xx, _, xy]| finite(mean_y - xy / xx * mean_x),
+    ),
+];
+
 pub(super) fn define(registry: &mut Registry) {
-    let spreads: [(_, _, _, Formula<3>); 4] = [
-        (
-            "var_samp",
-            Some("variance"),
-            "The sample variance.",
-            |[n, _, m2]| (n > 1.0).then(|| m2 / (n - 1.0)),
-        ),
-        ("var_pop", None, "The population variance.", |[n, _, m2]| {
-            Some(m2 / n)
-        }),
-        (
-            "stddev_samp",
-            Some("stddev"),
-            "The sample standard deviation.",
-            |[n, _, m2]| (n > 1.0).then(|| (m2 / (n - 1.0)).sqrt()),
-        ),
-        (
-            "stddev_pop",
-            None,
-            "The population standard deviation.",
-            |[n, _, m2]| Some((m2 / n).sqrt()),
-        ),
-    ];
-    for (name, alias, summary, formula) in spreads {
-        let plan = move |site: &Site| on_doubles(site, name, Spread(formula));
+    for (position, (name, alias, summary, _)) in SPREADS.into_iter().enumerate() {
+        let plan = move |site: &Site| on_doubles(site, name, Spread(position));
         let function = registry
             .function(name, summary)
             .aggregate("(bigint) -> double", plan)
@@ -55,53 +97,16 @@ pub(super) fn define(registry: &mut Registry) {
         }
     }
 
-    let shapes: [(_, _, Formula<5>); 2] = [
-        ("skewness", "The skewness.", |[n, _, m2, m3, _]| {
-            (n > 2.0).then(|| n.sqrt() * m3 / m2.powf(1.5))
-        }),
-        (
-            "kurtosis",
-            "The unbiased estimate of the excess kurtosis.",
-            |[n, _, m2, _, m4]| {
-                let divisor = (n - 2.0) * (n - 3.0);
-                let kurtosis = (n - 1.0) * n * (n + 1.0) / divisor * m4 / (m2 * m2);
-                (n > 3.0).then(|| kurtosis - 3.0 * ((n - 1.0) * (n - 1.0)) / divisor)
-            },
-        ),
-    ];
-    for (name, summary, formula) in shapes {
-        let plan = move |site: &Site| on_doubles(site, name, Shape(formula));
+    for (position, (name, summary, _)) in SHAPES.into_iter().enumerate() {
+        let plan = move |site: &Site| on_doubles(site, name, Shape(position));
         registry
             .function(name, summary)
             .aggregate("(bigint) -> double", plan)
             .aggregate("(double) -> double", plan);
     }
 
-    let pairs: [(_, _, Formula<6>); 5] = [
-        ("covar_samp", "The sample covariance.", |[n, .., xy]| {
-            (n > 1.0).then(|| xy / (n - 1.0))
-        }),
-        ("covar_pop", "The population covariance.", |[n, .., xy]| {
-            Some(xy / n)
-        }),
-        (
-            "corr",
-            "The correlation coefficient.",
-            |[.., xx, yy, xy]| finite(xy / xx.sqrt() / yy.sqrt()),
-        ),
-        (
-            "regr_slope",
-            "The slope of the least-squares line of `(y, x)`.",
-            |[.., xx, _, xy]| finite(xy / xx),
-        ),
-        (
-            "regr_intercept",
-            "The intercept of the least-squares line of `(y, x)`.",
-            |[_, mean_x, mean_y, xx, _, xy]| finite(mean_y - xy / xx * mean_x),
-        ),
-    ];
-    for (name, summary, formula) in pairs {
-        let plan = move |site: &Site| on_doubles(site, name, Pairs(formula));
+    for (position, (name, summary, _)) in PAIRS.into_iter().enumerate() {
+        let plan = move |site: &Site| on_doubles(site, name, Pairs(position));
         registry
             .function(name, summary)
             .aggregate("(double, double) -> double", plan)
@@ -133,8 +138,8 @@ fn as_result(site: &Site, double: Expr) -> Expr {
     }
 }
 
-fn on_doubles(site: &Site, name: &str, statistic: impl Fold) -> Result<Expr> {
-    let result = fold(site, name, statistic, as_doubles(site)?, &Type::Double)?;
+fn on_doubles(site: &Site, name: &str, statistic: impl Into<Algorithm>) -> Result<Expr> {
+    let result = call_of(site, name, statistic, as_doubles(site)?, &Type::Double)?;
     Ok(as_result(site, result))
 }
 
@@ -153,8 +158,8 @@ fn evaluate<const N: usize>(states: Vec<[f64; N]>, formula: Formula<N>) -> Resul
 }
 
 /// The count, the mean, and the sum of squared deviations.
-#[derive(Clone, Debug)]
-struct Spread(Formula<3>);
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Spread(usize);
 
 impl Fold for Spread {
     type Input = f64;
@@ -192,13 +197,13 @@ impl Fold for Spread {
     }
 
     fn finish(&self, states: Vec<Self::State>, _: Option<NullBuffer>) -> Result<ArrayRef> {
-        evaluate(states, self.0)
+        evaluate(states, SPREADS[self.0].3)
     }
 }
 
 /// The count, the mean, and the sums of the second to fourth powers of the deviations.
-#[derive(Clone, Debug)]
-struct Shape(Formula<5>);
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Shape(usize);
 
 impl Fold for Shape {
     type Input = f64;
@@ -235,13 +240,13 @@ impl Fold for Shape {
     }
 
     fn finish(&self, states: Vec<Self::State>, _: Option<NullBuffer>) -> Result<ArrayRef> {
-        evaluate(states, self.0)
+        evaluate(states, SHAPES[self.0].2)
     }
 }
 
 /// The count, the means of x and y, and the sums of the products of deviations: xx, yy and xy.
-#[derive(Clone, Debug)]
-struct Pairs(Formula<6>);
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Pairs(usize);
 
 impl Fold for Pairs {
     type Input = (f64, f64);
@@ -288,6 +293,6 @@ impl Fold for Pairs {
     }
 
     fn finish(&self, states: Vec<Self::State>, _: Option<NullBuffer>) -> Result<ArrayRef> {
-        evaluate(states, self.0)
+        evaluate(states, PAIRS[self.0].2)
     }
 }

@@ -11,8 +11,9 @@ use datafusion::functions_aggregate::count::count_udaf;
 use datafusion::logical_expr::{Expr, cast, lit};
 use sandbar_columnar::subtotals;
 use sandbar_common::{Error, Result, error};
+use serde::{Deserialize, Serialize};
 
-use super::{Fold, Partial, fold, native};
+use super::{Fold, Partial, call_of, native};
 use crate::functions::{Call, Registry, Site};
 use crate::types::{Type, Typed};
 
@@ -82,10 +83,10 @@ fn sum(site: &Site) -> Result<Expr> {
     let values = site.exprs();
     let ty = total_type(&site.args[0].ty);
     match ty {
-        Type::Decimal(..) => fold(site, "sum", Sum::<i128>::new(&ty), values, &ty),
-        Type::Double => fold(site, "sum", Sum::<f64>::new(&ty), values, &ty),
-        Type::IntervalYearMonth => fold(site, "sum", Sum::<i32>::new(&ty), values, &ty),
-        _ => fold(site, "sum", Sum::<i64>::new(&ty), values, &ty),
+        Type::Decimal(..) => call_of(site, "sum", Sum::<i128>::new(&ty), values, &ty),
+        Type::Double => call_of(site, "sum", Sum::<f64>::new(&ty), values, &ty),
+        Type::IntervalYearMonth => call_of(site, "sum", Sum::<i32>::new(&ty), values, &ty),
+        _ => call_of(site, "sum", Sum::<i64>::new(&ty), values, &ty),
     }
 }
 
@@ -98,7 +99,7 @@ fn total_type(ty: &Type) -> Type {
 
 pub(super) fn sum_of_doubles(site: &Site, name: &str, values: Expr) -> Result<Expr> {
     let sum = Sum::<f64>::new(&Type::Double);
-    fold(site, name, sum, vec![values], &Type::Double)
+    call_of(site, name, sum, vec![values], &Type::Double)
 }
 
 fn sum_as_double(site: &Site) -> Result<Expr> {
@@ -120,7 +121,7 @@ fn average(site: &Site) -> Result<Expr> {
     if let Type::Decimal(precision, _) = ty
         && *precision > MAX_NARROW_PRECISION
     {
-        return fold(site, "avg", WideAverage(ty.arrow()), site.exprs(), ty);
+        return call_of(site, "avg", WideAverage(ty.clone()), site.exprs(), ty);
     }
     let arguments = vec![
         Typed::new(sum(site)?, total_type(ty)),
@@ -195,8 +196,8 @@ impl Addend for f64 {
     }
 }
 
-#[derive(Clone, Debug)]
-struct Sum<T> {
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Sum<T> {
     returns: Type,
     addend: PhantomData<T>,
 }
@@ -262,8 +263,8 @@ fn tagged(values: ArrayRef, data_type: DataType) -> Result<ArrayRef> {
 }
 
 /// The mean of decimals whose sum may not be a decimal.
-#[derive(Clone, Debug)]
-struct WideAverage(DataType);
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct WideAverage(Type);
 
 /// The state is `total * 2^56 + count`: neither part comes near the other's bits.
 const COUNT_BITS: u8 = 56;
@@ -296,6 +297,6 @@ impl Fold for WideAverage {
             let half = (count >> 1u8) * total.signum();
             ((total + half) / count).as_i128()
         });
-        tagged(i128::save(means.collect(), nulls), self.0.clone())
+        tagged(i128::save(means.collect(), nulls), self.0.arrow())
     }
 }

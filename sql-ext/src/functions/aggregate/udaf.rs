@@ -1,4 +1,4 @@
-//! Presents a [`Fold`] or a [`Collector`] to DataFusion.
+//! Presents an [`Algorithm`] to DataFusion.
 //!
 //! DataFusion takes two calls with the same name and arguments for one, so a name must include
 //! whatever else decides the result. It also assumes that `sum`, `min` and `max` can be applied to
@@ -7,138 +7,67 @@
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef};
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::common;
 use datafusion::logical_expr::expr::AggregateFunction;
 use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
 use datafusion::logical_expr::utils::{AggregateOrderSensitivity, format_state_name};
 use datafusion::logical_expr::{
-    Accumulator, AggregateUDF, AggregateUDFImpl, Expr, GroupsAccumulator, ReversedUDAF, Signature,
-    Volatility, lit,
+    Accumulator, AggregateUDFImpl, Expr, GroupsAccumulator, ReversedUDAF, Signature, lit,
 };
 use sandbar_common::Result;
+use serde::{Deserialize, Serialize};
 
+use super::algorithm::{Accumulators, Algorithm};
 use super::collect::{Buffer, Collection};
-use super::fold::{Groups, Single, Sliding};
-use super::{Collected, Collector, Fold, Partial};
-use crate::functions::Site;
+use crate::functions::{ANY_ARGUMENTS, Site};
 use crate::types::Type;
 
-/// The call of a fold that gives `returns`.
-pub fn fold<F: Fold>(
+/// The call of a fold or a collector that gives `returns`.
+pub fn call_of(
     site: &Site,
     name: &str,
-    fold: F,
+    algorithm: impl Into<Algorithm>,
     arguments: Vec<Expr>,
     returns: &Type,
 ) -> Result<Expr> {
-    let folded = Arc::new(Folded(fold));
     let aggregate = Aggregate {
-        folded: Some(folded.clone()),
-        ..Aggregate::new(name, folded, returns)
+        name: name.to_owned(),
+        returns: returns.clone(),
+        algorithm: algorithm.into(),
     };
-    aggregate.call(site, arguments)
+    let mut call = site.aggregate(Arc::new(aggregate.into()), arguments)?;
+    // DataFusion's rewrite of DISTINCT fails on `f(DISTINCT x, x)`, and a filter keeps it away.
+    if let Expr::AggregateFunction(AggregateFunction { params, .. }) = &mut call
+        && params.distinct
+        && params.args.len() > 1
+    {
+        params.filter.get_or_insert_with(|| Box::new(lit(true)));
+    }
+    Ok(call)
 }
 
-/// The call of a collector that gives `returns`.
-pub fn collect(
-    site: &Site,
-    name: &str,
-    collector: impl Collector,
-    arguments: Vec<Expr>,
-    returns: &Type,
-) -> Result<Expr> {
-    let aggregate = Aggregate::new(name, Arc::new(collector), returns);
-    aggregate.call(site, arguments)
-}
-
-/// A fold without its type.
-trait Accumulators: std::fmt::Debug + Send + Sync {
-    fn state_type(&self) -> DataType;
-    fn groups(&self) -> Box<dyn GroupsAccumulator>;
-    fn single(&self) -> Box<dyn Accumulator>;
-    fn sliding(&self) -> Box<dyn Accumulator>;
-}
-
-#[derive(Debug)]
-struct Folded<F>(F);
-
-impl<F: Fold> Accumulators for Folded<F> {
-    fn state_type(&self) -> DataType {
-        F::State::save(Vec::new(), None).data_type().clone()
-    }
-
-    fn groups(&self) -> Box<dyn GroupsAccumulator> {
-        Box::new(Groups::new(self.0.clone()))
-    }
-
-    fn single(&self) -> Box<dyn Accumulator> {
-        Box::new(Single::new(self.0.clone()))
-    }
-
-    fn sliding(&self) -> Box<dyn Accumulator> {
-        Box::new(Sliding::new(self.0.clone()))
-    }
-}
-
-/// With `DISTINCT`, the rows are collected and then folded.
-impl<F: Fold> Collector for Folded<F> {
-    fn required(&self) -> &'static [usize] {
-        &[]
-    }
-
-    fn finish(&self, rows: Collected, _: &Type) -> Result<ArrayRef> {
-        let groups: Vec<_> = rows.groups.iter().map(|group| *group as usize).collect();
-        Groups::run(self.0.clone(), &rows.columns, &groups, rows.group_count)
-    }
-}
-
-#[derive(Debug)]
-struct Aggregate {
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Aggregate {
     name: String,
-    signature: Signature,
     returns: Type,
-    collector: Arc<dyn Collector>,
-    folded: Option<Arc<dyn Accumulators>>,
+    algorithm: Algorithm,
 }
 
 impl Aggregate {
-    fn new(name: &str, collector: Arc<dyn Collector>, returns: &Type) -> Self {
-        Self {
-            name: name.to_owned(),
-            signature: Signature::variadic_any(Volatility::Immutable),
-            returns: returns.clone(),
-            collector,
-            folded: None,
-        }
-    }
-
-    fn call(self, site: &Site, arguments: Vec<Expr>) -> Result<Expr> {
-        let mut call = site.aggregate(Arc::new(AggregateUDF::from(self)), arguments)?;
-        // DataFusion's rewrite of DISTINCT fails on `f(DISTINCT x, x)`, and a filter keeps it away.
-        if let Expr::AggregateFunction(AggregateFunction { params, .. }) = &mut call
-            && params.distinct
-            && params.args.len() > 1
-        {
-            params.filter.get_or_insert_with(|| Box::new(lit(true)));
-        }
-        Ok(call)
-    }
-
     fn folded(&self, is_distinct: bool) -> Option<&dyn Accumulators> {
-        self.folded.as_deref().filter(|_| !is_distinct)
+        self.algorithm.folded().filter(|_| !is_distinct)
     }
 
     fn buffer(&self, args: &AccumulatorArgs, is_sliding: bool) -> common::Result<Box<Buffer>> {
-        let keys = match self.folded {
+        let keys = match self.algorithm.folded() {
             Some(_) => &[],
             None => args.order_bys,
         };
         let arguments = args.expr_fields.iter().map(|it| Ok(it.data_type().clone()));
         let key_types = keys.iter().map(|key| key.expr.data_type(args.schema));
         let collection = Collection {
-            collector: self.collector.clone(),
+            collector: self.algorithm.collector(),
             returns: self.returns.clone(),
             is_distinct: args.is_distinct,
             columns: arguments.chain(key_types).collect::<common::Result<_>>()?,
@@ -168,7 +97,7 @@ impl AggregateUDFImpl for Aggregate {
     }
 
     fn signature(&self) -> &Signature {
-        &self.signature
+        &ANY_ARGUMENTS
     }
 
     fn return_type(&self, _: &[DataType]) -> common::Result<DataType> {
@@ -186,7 +115,7 @@ impl AggregateUDFImpl for Aggregate {
         let keys = args
             .ordering_fields
             .iter()
-            .filter(|_| self.folded.is_none());
+            .filter(|_| self.algorithm.folded().is_none());
         let columns = args.input_fields.iter().chain(keys);
         let lists = columns.map(|column| DataType::new_list(column.data_type().clone(), true));
         Ok(lists.enumerate().map(field).collect())
@@ -225,7 +154,7 @@ impl AggregateUDFImpl for Aggregate {
 
     /// `Beneficial` has the keys of `ORDER BY` passed in, without sorting the input by them.
     fn order_sensitivity(&self) -> AggregateOrderSensitivity {
-        match self.folded {
+        match self.algorithm.folded() {
             Some(_) => AggregateOrderSensitivity::Insensitive,
             None => AggregateOrderSensitivity::Beneficial,
         }
@@ -239,7 +168,7 @@ impl AggregateUDFImpl for Aggregate {
     }
 
     fn reverse_expr(&self) -> ReversedUDAF {
-        match self.folded {
+        match self.algorithm.folded() {
             Some(_) => ReversedUDAF::Identical,
             None => ReversedUDAF::NotSupported,
         }

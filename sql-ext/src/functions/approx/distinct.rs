@@ -9,8 +9,9 @@ use datafusion::common::ScalarValue;
 use datafusion::functions::core::expr_fn::coalesce;
 use datafusion::logical_expr::{Expr, lit};
 use sandbar_common::{Result, bail};
+use serde::{Deserialize, Serialize};
 
-use crate::functions::aggregate::{Fold, Partial, fold, hashes};
+use crate::functions::aggregate::{Fold, Partial, call_of, hashes};
 use crate::functions::nested::is_null;
 use crate::functions::{Registry, Site};
 use crate::types::Type;
@@ -52,18 +53,18 @@ fn approx_distinct(site: &Site, error: f64) -> Result<Expr> {
         format!("approx_distinct_{buckets}"),
         site.args[0].expr.clone(),
     );
-    let count = fold(site, &name, counter, vec![values], &Type::BigInt)?;
+    let count = call_of(site, &name, counter, vec![values], &Type::BigInt)?;
     Ok(coalesce(vec![count, lit(0i64)]))
 }
 
-#[derive(Clone, Debug)]
-struct HyperLogLog {
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct HyperLogLog {
     index_bits: u32,
     ty: Type,
 }
 
 #[derive(Clone, Debug)]
-enum Sketch {
+pub enum Sketch {
     /// The hashes in order, while they take less room than the buckets would.
     Exact(Vec<u64>),
     /// For each bucket, the longest run of leading zeros, plus one.

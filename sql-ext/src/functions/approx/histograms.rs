@@ -9,9 +9,10 @@ use datafusion::arrow::compute::cast;
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Expr, lit};
 use sandbar_common::{Result, bail};
+use serde::{Deserialize, Serialize};
 
 use super::tdigest::Centroid;
-use crate::functions::aggregate::{Collected, Collector, Histogram, collect, native};
+use crate::functions::aggregate::{Collected, Collector, Histogram, call_of, native};
 use crate::functions::nested::entries;
 use crate::functions::{Registry, Site};
 use crate::types::Type;
@@ -62,11 +63,11 @@ fn most_frequent(site: &Site) -> Result<Expr> {
     let buckets = buckets(site)?;
     let name = format!("most_frequent_{buckets}");
     let arguments = vec![site.args[1].expr.clone(), lit(1i64)];
-    collect(site, &name, MostFrequent(buckets), arguments, &site.returns)
+    call_of(site, &name, MostFrequent(buckets), arguments, &site.returns)
 }
 
-#[derive(Debug)]
-struct MostFrequent(usize);
+#[derive(Debug, Serialize, Deserialize)]
+pub struct MostFrequent(usize);
 
 impl Collector for MostFrequent {
     fn required(&self) -> &'static [usize] {
@@ -95,7 +96,7 @@ fn numeric_histogram(site: &Site) -> Result<Expr> {
     let name = format!("{}_histogram_{buckets}", site.args[1].ty);
     let values = site.cast(site.args[1].clone(), &Type::Double)?.expr;
     let weights = site.args.get(2).map_or(lit(1.0), |it| it.expr.clone());
-    collect(
+    call_of(
         site,
         &name,
         Numeric(buckets),
@@ -105,8 +106,8 @@ fn numeric_histogram(site: &Site) -> Result<Expr> {
 }
 
 /// Ben-Haim and Tom-Tov's streaming histogram.
-#[derive(Debug)]
-struct Numeric(usize);
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Numeric(usize);
 
 impl Numeric {
     /// Joins neighbours until few enough are left, each time the pair that adds least variance.

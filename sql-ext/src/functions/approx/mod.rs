@@ -6,6 +6,9 @@ mod percentile;
 mod tdigest;
 
 use crate::functions::Registry;
+pub(super) use distinct::HyperLogLog;
+pub(super) use histograms::{MostFrequent, Numeric};
+pub(super) use percentile::Digest;
 
 pub(super) fn define(registry: &mut Registry) {
     registry.topic("Approximate aggregate");

@@ -9,9 +9,10 @@ use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::Float64Type;
 use datafusion::logical_expr::Expr;
 use sandbar_common::{Result, bail};
+use serde::{Deserialize, Serialize};
 
 use super::tdigest::{Centroid, TDigest};
-use crate::functions::aggregate::{Fold, Partial, arbitrary, fold, native};
+use crate::functions::aggregate::{Fold, Partial, arbitrary, call_of, native};
 use crate::functions::nested::{Lists, Picked, is_null};
 use crate::functions::{Call, Registry, Site};
 use crate::types::{Type, Typed};
@@ -64,7 +65,7 @@ fn approx_percentile(site: &Site) -> Result<Expr> {
     let inputs = site.args[..last].iter().cloned();
     let inputs = inputs.map(|input| Ok(site.cast(input, &Type::Double)?.expr));
     let inputs = inputs.collect::<Result<_>>()?;
-    let digest = fold(site, "digest", Digest, inputs, &Type::Varbinary)?;
+    let digest = call_of(site, "digest", Digest, inputs, &Type::Varbinary)?;
     let percentile = match site.constant(last) {
         Some(_) => site.args[last].clone(),
         None => Typed::new(arbitrary(site, last)?, site.args[last].ty.clone()),
@@ -123,8 +124,8 @@ fn several_percentiles(call: &Call) -> Result<ArrayRef> {
 }
 
 /// Its arguments are a value and, if given, a weight.
-#[derive(Clone, Debug)]
-struct Digest;
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Digest;
 
 impl Fold for Digest {
     type Input = Centroid;

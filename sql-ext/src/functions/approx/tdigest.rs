@@ -7,13 +7,13 @@ const COMPRESSION: f64 = 100.0;
 const CAPACITY: usize = 1260;
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Centroid {
+pub struct Centroid {
     pub mean: f64,
     pub weight: f64,
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct TDigest {
+pub struct TDigest {
     min: f64,
     max: f64,
     centroids: Vec<Centroid>,

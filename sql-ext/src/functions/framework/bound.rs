@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use datafusion::arrow::array::{Array, ArrayRef, UInt32Array, new_empty_array, new_null_array};
 use datafusion::arrow::compute::{concat, interleave, take};
@@ -15,15 +15,15 @@ use datafusion::logical_expr::preimage::PreimageResult;
 use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
-    TypeSignature, Volatility, cast,
+    Volatility, cast,
 };
 use sandbar_common::Result;
+use serde::{Deserialize, Serialize};
 
 use super::call::Prepared;
-use super::definition::Kernel;
-use super::{Call, Lambda};
+use super::{ANY_ARGUMENTS, Call, Lambda};
 use crate::Session;
-use crate::semantics::is_caught_by_try;
+use crate::semantics::{Recipe, is_caught_by_try};
 use crate::types::layout::conform;
 use crate::types::{Type, Typed, Zone, zoned};
 
@@ -32,7 +32,7 @@ pub type Preimage = Arc<dyn Fn(&ScalarValue) -> Option<(ScalarValue, ScalarValue
 
 /// What a call becomes once the plan's names are settled. DataFusion names `CAST(x)` as it names
 /// `x`, so until then two different aggregates could get one name.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Lowering {
     None,
     /// The call only carries a type.
@@ -41,18 +41,20 @@ pub enum Lowering {
     Cast,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Bound {
     /// DataFusion takes calls with the same name and arguments for one, so the name must include
     /// whatever else decides the result.
     name: String,
     types: Vec<Type>,
     returns: Type,
-    kernel: Kernel,
+    recipe: Recipe,
     session: Arc<Session>,
     lambdas: Vec<(usize, Arc<Lambda>)>,
-    signature: Signature,
+    is_volatile: bool,
+    #[serde(skip)]
     prepared: Arc<Prepared>,
+    #[serde(with = "crate::wire::field")]
     pub field: FieldRef,
     /// The length of the longest chain of such calls that ends in this one.
     pub height: usize,
@@ -66,6 +68,8 @@ pub struct Bound {
     /// Whether the argument is a key of `GROUP BY`, which a lambda must not compute itself.
     pub is_group_key: bool,
     pub lowering: Lowering,
+    /// Only planning asks for it.
+    #[serde(skip)]
     pub preimage: Option<Preimage>,
 }
 
@@ -74,18 +78,17 @@ impl Bound {
         name: impl Into<String>,
         returns: Type,
         session: &Arc<Session>,
-        kernel: impl Fn(&Call) -> Result<ArrayRef> + Send + Sync + 'static,
+        recipe: Recipe,
     ) -> Self {
-        let any = vec![TypeSignature::Nullary, TypeSignature::VariadicAny];
         Self {
             name: name.into(),
             types: Vec::new(),
             field: Arc::new(Field::new("", returns.arrow(), true)),
             returns,
-            kernel: Arc::new(kernel),
+            recipe,
             session: Arc::clone(session),
             lambdas: Vec::new(),
-            signature: Signature::one_of(any, Volatility::Immutable),
+            is_volatile: false,
             prepared: Arc::default(),
             height: 1,
             can_fail: true,
@@ -103,6 +106,14 @@ impl Bound {
             Expr::ScalarFunction(call) => call.func.inner().downcast_ref(),
             _ => None,
         }
+    }
+
+    /// Whether the call reads or changes something that no worker has. An OID is read and shown by
+    /// a name from the catalog.
+    pub fn needs_coordinator(&self) -> bool {
+        let mut types = self.types.iter().chain([&self.returns]);
+        self.recipe.needs_coordinator()
+            || types.any(|ty| ty.contains(&|part| matches!(part, Type::Reg(_))))
     }
 
     pub fn infallible(mut self) -> Self {
@@ -125,9 +136,7 @@ impl Bound {
     }
 
     pub fn volatile(mut self, is_volatile: bool) -> Self {
-        if is_volatile {
-            self.signature.volatility = Volatility::Volatile;
-        }
+        self.is_volatile |= is_volatile;
         self
     }
 
@@ -160,8 +169,7 @@ impl Bound {
     }
 
     fn fold(&self, exprs: &[Expr]) -> Option<ScalarValue> {
-        if self.signature.volatility == Volatility::Volatile || self.lowering == Lowering::Argument
-        {
+        if self.is_volatile || self.lowering == Lowering::Argument {
             return None;
         }
         let constants = exprs
@@ -216,7 +224,7 @@ impl Bound {
             prepared: &self.prepared,
             held: args.iter().map(|_| Default::default()).collect(),
         };
-        conform(&(self.kernel)(&call)?, self.field.data_type())
+        conform(&self.recipe.run(&call)?, self.field.data_type())
     }
 
     fn run_by_zone(&self, values: &[ColumnarValue], rows: usize) -> Result<ArrayRef> {
@@ -270,7 +278,13 @@ impl ScalarUDFImpl for Bound {
     }
 
     fn signature(&self) -> &Signature {
-        &self.signature
+        static VOLATILE: LazyLock<Signature> = LazyLock::new(|| {
+            Signature::new(ANY_ARGUMENTS.type_signature.clone(), Volatility::Volatile)
+        });
+        match self.is_volatile {
+            true => &VOLATILE,
+            false => &ANY_ARGUMENTS,
+        }
     }
 
     fn return_type(&self, _: &[DataType]) -> common::Result<DataType> {
@@ -298,7 +312,7 @@ impl ScalarUDFImpl for Bound {
         if args.number_rows == 0 {
             return Ok(new_empty_array(self.field.data_type()).into());
         }
-        let is_constant = self.signature.volatility != Volatility::Volatile
+        let is_constant = !self.is_volatile
             && args
                 .args
                 .iter()

@@ -179,7 +179,7 @@ impl Call<'_> {
         let mut captures = self.captures;
         for (at, lambda) in self.lambdas {
             let own;
-            (own, captures) = captures.split_at(lambda.captures.len());
+            (own, captures) = captures.split_at(lambda.capture_count);
             if *at == index {
                 return Ok(Closure {
                     lambda,

@@ -1,7 +1,6 @@
 //! The definitions of functions, from which calls, `SHOW FUNCTIONS` and the reference all come.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::Arc;
 
 use datafusion::arrow::array::ArrayRef;
 use datafusion::logical_expr::Expr;
@@ -12,7 +11,7 @@ use super::{Call, Site};
 use crate::types::Type;
 use crate::types::pattern::Signature;
 
-pub type Kernel = Arc<dyn Fn(&Call) -> Result<ArrayRef> + Send + Sync>;
+type Kernel = Box<dyn Fn(&Call) -> Result<ArrayRef> + Send + Sync>;
 type AtSite<T> = Box<dyn Fn(&Site) -> Result<T> + Send + Sync>;
 
 #[derive(Default)]
@@ -33,6 +32,8 @@ pub struct Function {
     pub descriptions: Vec<(&'static str, &'static str)>,
     pub overloads: Vec<Overload>,
     pub is_volatile: bool,
+    /// Whether it may use the session's [`Directory`](crate::pg::Directory).
+    pub reads_catalog: bool,
     pub preimage: Option<fn(&Site) -> Option<Preimage>>,
     /// The descriptions whose overloads never raise an error.
     pub infallible: Vec<usize>,
@@ -41,6 +42,8 @@ pub struct Function {
 }
 
 pub struct Overload {
+    /// Among the function's overloads.
+    pub position: usize,
     pub text: String,
     pub signature: Signature,
     pub implementation: Implementation,
@@ -171,7 +174,7 @@ impl Function {
         signature: &str,
         kernel: impl Fn(&Call) -> Result<ArrayRef> + Send + Sync + 'static,
     ) -> &mut Self {
-        self.overload(signature, Implementation::Scalar(Arc::new(kernel)))
+        self.overload(signature, Implementation::Scalar(Box::new(kernel)))
     }
 
     /// Stands for another expression, such as a call of a DataFusion function that cannot fail.
@@ -215,6 +218,7 @@ impl Function {
     fn overload(&mut self, text: &str, implementation: Implementation) -> &mut Self {
         match Signature::parse(text) {
             Some(signature) => self.overloads.push(Overload {
+                position: self.overloads.len(),
                 text: text.to_owned(),
                 signature,
                 implementation,

@@ -5,7 +5,6 @@
 //! the call, so DataFusion's optimizer sees ordinary calls.
 
 use std::fmt;
-use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
@@ -19,18 +18,29 @@ use datafusion::logical_expr::{Expr, ExprSchemable};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_expr::{PhysicalExprRef, create_physical_expr};
 use sandbar_common::Result;
+use serde::{Deserialize, Serialize};
 
 use super::Bound;
 use crate::types::layout::conform;
 use crate::types::{Type, Typed};
 
-#[derive(Debug)]
+/// A worker only evaluates it, and so gets none of the logical expressions.
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Lambda {
-    /// Its columns are the parameters, and then the captures.
-    body: Expr,
-    compiled: PhysicalExprRef,
-    schema: SchemaRef,
+    #[serde(skip)]
+    body: Option<Expr>,
+    #[serde(with = "crate::wire::compiled")]
+    compiled: Compiled,
+    #[serde(skip)]
     pub captures: Vec<Expr>,
+    pub capture_count: usize,
+}
+
+#[derive(Debug)]
+pub struct Compiled {
+    pub expr: PhysicalExprRef,
+    /// The parameters, and then the captures.
+    pub schema: SchemaRef,
 }
 
 impl Lambda {
@@ -77,7 +87,7 @@ impl Lambda {
         );
         let simplified = simplifier.simplify(simplifier.coerce(body.data.clone(), &columns)?)?;
         let guarded = crate::semantics::guard(simplified, &columns)?.data;
-        let compiled = create_physical_expr(
+        let expr = create_physical_expr(
             &guarded,
             &columns,
             &ExecutionProps::new(),
@@ -85,15 +95,15 @@ impl Lambda {
         )?;
         let captures = inputs.split_off(variables.len());
         Ok(Self {
-            body: body.data,
-            compiled,
-            schema,
+            body: Some(body.data),
+            compiled: Compiled { expr, schema },
+            capture_count: captures.len(),
             captures,
         })
     }
 
     pub fn is_volatile(&self) -> bool {
-        self.body.is_volatile()
+        self.body.as_ref().is_some_and(Expr::is_volatile)
     }
 
     /// For a lambda that captures nothing.
@@ -106,15 +116,16 @@ impl Lambda {
 
     /// `columns` are the parameters, and then the captures.
     pub fn evaluate(&self, columns: &[ArrayRef], rows: usize) -> Result<ArrayRef> {
-        let columns = columns.iter().zip(self.schema.fields());
+        let Compiled { expr, schema } = &self.compiled;
+        let columns = columns.iter().zip(schema.fields());
         let columns = columns.map(|(column, field)| conform(column, field.data_type()));
         let options = RecordBatchOptions::new().with_row_count(Some(rows));
         let batch = RecordBatch::try_new_with_options(
-            Arc::clone(&self.schema),
+            Arc::clone(schema),
             columns.collect::<Result<_>>()?,
             &options,
         )?;
-        Ok(self.compiled.evaluate(&batch)?.into_array(rows)?)
+        Ok(expr.evaluate(&batch)?.into_array(rows)?)
     }
 }
 
@@ -137,20 +148,20 @@ fn is_captured(expr: &Expr) -> bool {
 
 impl fmt::Display for Lambda {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.body.fmt(f)
+        match &self.body {
+            Some(body) => body.fmt(f),
+            None => write!(f, "{}", self.compiled.expr),
+        }
     }
 }
 
 impl PartialEq for Lambda {
     fn eq(&self, other: &Self) -> bool {
-        self.body == other.body && self.schema == other.schema
+        let (ours, theirs) = (&self.compiled, &other.compiled);
+        self.body == other.body
+            && ours.schema == theirs.schema
+            && (self.body.is_some() || ours.expr.eq(&theirs.expr))
     }
 }
 
 impl Eq for Lambda {}
-
-impl Hash for Lambda {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.body.hash(state);
-    }
-}

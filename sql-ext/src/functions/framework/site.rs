@@ -10,7 +10,7 @@ use datafusion::logical_expr::{
 use sandbar_common::{Result, bail, error};
 
 use super::Lambda;
-use crate::functions::VaryingFrame;
+use crate::functions::{Filtered, VaryingFrame};
 use crate::semantics::Builder;
 use crate::types::{Type, Typed};
 
@@ -85,7 +85,11 @@ impl Site<'_> {
     }
 
     /// A call of `function` with this call's clauses.
-    pub fn aggregate(&self, function: Arc<AggregateUDF>, arguments: Vec<Expr>) -> Result<Expr> {
+    pub fn aggregate(
+        &self,
+        mut function: Arc<AggregateUDF>,
+        mut arguments: Vec<Expr>,
+    ) -> Result<Expr> {
         let Clauses {
             is_distinct,
             filter,
@@ -94,6 +98,10 @@ impl Site<'_> {
             ..
         } = self.clauses;
         if window.is_some() {
+            if let Some(filter) = filter {
+                function = Arc::new(Filtered::new(function).into());
+                arguments.push(filter.clone());
+            }
             return self.over(function.into(), arguments);
         }
         let filter = filter.clone().map(Box::new);
@@ -122,16 +130,14 @@ impl Site<'_> {
             )
         };
         let window = self.clauses.window.as_ref().ok_or_else(missing)?;
-        let mut filter = self.clauses.filter.clone();
         let mut call = match &window.varying_frame {
-            Some(frame) => frame.call(function, arguments, filter.take(), &window.order_by),
+            Some(frame) => frame.call(function, arguments, &window.order_by),
             None => WindowFunction::new(function, arguments),
         };
         call.params.partition_by = window.partition_by.clone();
         call.params.order_by = window.order_by.clone();
         call.params.window_frame = window.frame.clone();
-        call.params.filter = filter.map(Box::new);
-        // It is also what tells the names of two calls apart.
+        // It tells the names of two calls apart.
         call.params.null_treatment = self.clauses.null_treatment.filter(|_| self.ignores_nulls());
         Ok(call.into())
     }

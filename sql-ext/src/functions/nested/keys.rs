@@ -8,6 +8,7 @@ use datafusion::arrow::compute::{SortOptions, cast};
 use datafusion::arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int64Type};
 use datafusion::arrow::row::{RowConverter, Rows, SortField};
 use sandbar_common::Result;
+use serde::{Deserialize, Serialize};
 
 use super::{is_null, map_leaves};
 use crate::semantics::compare::{Nan, canonical, with_nan};
@@ -117,7 +118,7 @@ fn ordered_bits(value: f64) -> i64 {
 }
 
 /// One end of the order. NaN is the last choice at either end.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Extreme {
     Min,
     Max,

@@ -15,13 +15,13 @@ use super::Registry;
 
 pub(crate) static POSTGRES: LazyLock<Registry> = LazyLock::new(|| {
     let mut registry = Registry::default();
-    let families = [
-        objects::define,
-        privileges::define,
-        session::define,
-        sets::define,
-        values::define,
-    ];
-    families.iter().for_each(|define| define(&mut registry));
+    objects::define(&mut registry);
+    privileges::define(&mut registry);
+    session::define(&mut registry);
+    for function in registry.functions.values_mut() {
+        function.reads_catalog = true;
+    }
+    sets::define(&mut registry);
+    values::define(&mut registry);
     registry
 });

@@ -7,15 +7,15 @@ use datafusion::arrow::array::{Array, ArrayRef, AsArray, Int64Array};
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Int64Type};
 use datafusion::common::{self, ScalarValue};
 use datafusion::logical_expr::function::{PartitionEvaluatorArgs, WindowUDFFieldArgs};
-use datafusion::logical_expr::{
-    PartitionEvaluator, Signature, Volatility, WindowUDF, WindowUDFImpl,
-};
+use datafusion::logical_expr::{PartitionEvaluator, Signature, WindowUDF, WindowUDFImpl};
 use sandbar_common::{Result, bail};
+use serde::{Deserialize, Serialize};
 
 use super::matches::{matches, result_type};
 use crate::functions::nested::{NO_VALUE, chain, is_null, pick};
+use crate::functions::{ANY_ARGUMENTS, Site};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) enum Kind {
     Lag,
     Lead,
@@ -37,27 +37,28 @@ impl Kind {
         }
     }
 
-    pub fn udwf(self) -> Arc<WindowUDF> {
-        Arc::new(WindowUDF::from(Function {
+    pub fn udwf(self, site: &Site) -> Arc<WindowUDF> {
+        Arc::new(WindowUDF::from(Positional {
             kind: self,
-            signature: Signature::variadic_any(Volatility::Immutable),
+            ignores_nulls: site.ignores_nulls(),
         }))
     }
 }
 
-#[derive(Debug, PartialEq, Eq, Hash)]
-struct Function {
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Positional {
     kind: Kind,
-    signature: Signature,
+    /// DataFusion's own flag for this is lost on the way to a worker.
+    ignores_nulls: bool,
 }
 
-impl WindowUDFImpl for Function {
+impl WindowUDFImpl for Positional {
     fn name(&self) -> &str {
         self.kind.name()
     }
 
     fn signature(&self) -> &Signature {
-        &self.signature
+        &ANY_ARGUMENTS
     }
 
     fn field(&self, args: WindowUDFFieldArgs) -> common::Result<FieldRef> {
@@ -70,11 +71,11 @@ impl WindowUDFImpl for Function {
 
     fn partition_evaluator(
         &self,
-        args: PartitionEvaluatorArgs,
+        _: PartitionEvaluatorArgs,
     ) -> common::Result<Box<dyn PartitionEvaluator>> {
         Ok(Box::new(Evaluator {
             kind: self.kind,
-            ignores_nulls: args.ignore_nulls(),
+            ignores_nulls: self.ignores_nulls,
             candidates: None,
             row: 0,
         }))

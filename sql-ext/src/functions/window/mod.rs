@@ -2,6 +2,7 @@
 //! with constant offsets and defaults, and with NULLs respected.
 
 mod evaluators;
+mod filtered;
 mod matches;
 mod pattern;
 mod varying_frame;
@@ -17,8 +18,10 @@ use sandbar_common::Result;
 
 use crate::functions::{Registry, Site};
 use evaluators::Kind;
+pub use evaluators::Positional;
+pub use filtered::Filtered;
 pub use pattern::Pattern;
-pub use varying_frame::{Edge, VaryingFrame};
+pub use varying_frame::{Edge, Framed, VaryingFrame};
 
 pub(super) fn define(registry: &mut Registry) {
     registry.topic("Window");
@@ -55,12 +58,12 @@ pub(super) fn define(registry: &mut Registry) {
     registry
         .function("$matches", "Runs the pattern of MATCH_RECOGNIZE.")
         .window("(varchar, array(boolean)) -> row(bigint,varchar)", |site| {
-            site.window(Kind::Matches.udwf(), site.exprs())
+            site.window(Kind::Matches.udwf(site), site.exprs())
         });
     registry
         .function("ntile", "Which of `n` even buckets the row is in, from 1.")
         .window("(bigint) -> bigint", |site| {
-            site.window(Kind::Ntile.udwf(), site.exprs())
+            site.window(Kind::Ntile.udwf(site), site.exprs())
         });
     for (kind, summary) in [
         (Kind::Lag, "The value some rows earlier, or a default."),
@@ -76,7 +79,7 @@ pub(super) fn define(registry: &mut Registry) {
         .function("first_value", "The first value of the frame.")
         .window("(T) -> T", |site| match site.ignores_nulls() {
             true => site.window(
-                Kind::NthValue.udwf(),
+                Kind::NthValue.udwf(site),
                 [site.exprs(), vec![lit(1i64)]].concat(),
             ),
             false => site.window(first_value_udwf(), site.exprs()),
@@ -84,14 +87,14 @@ pub(super) fn define(registry: &mut Registry) {
     registry
         .function("last_value", "The last value of the frame.")
         .window("(T) -> T", |site| match site.ignores_nulls() {
-            true => site.window(Kind::LastValue.udwf(), site.exprs()),
+            true => site.window(Kind::LastValue.udwf(site), site.exprs()),
             false => site.window(last_value_udwf(), site.exprs()),
         });
     registry
         .function("nth_value", "The value at a position of the frame, from 1.")
         .window("(T, bigint) -> T", |site| match streams(site) {
             true => site.window(nth_value_udwf(), site.exprs()),
-            false => site.window(Kind::NthValue.udwf(), site.exprs()),
+            false => site.window(Kind::NthValue.udwf(site), site.exprs()),
         });
 }
 
@@ -108,7 +111,7 @@ fn shifted(site: &Site, kind: Kind) -> Result<Expr> {
     let function = match (streams(site), kind) {
         (true, Kind::Lag) => lag_udwf(),
         (true, _) => lead_udwf(),
-        (false, _) => kind.udwf(),
+        (false, _) => kind.udwf(site),
     };
     site.window(function, site.exprs())
 }

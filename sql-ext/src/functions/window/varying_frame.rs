@@ -6,20 +6,23 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, AsArray, make_comparator};
-use datafusion::arrow::compute::{SortOptions, filter, partition};
+use datafusion::arrow::compute::{SortOptions, partition};
 use datafusion::arrow::datatypes::{Field, FieldRef, Int64Type, Schema};
 use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::expr::WindowFunction;
 use datafusion::logical_expr::function::{PartitionEvaluatorArgs, WindowUDFFieldArgs};
 use datafusion::logical_expr::{
-    Expr, PartitionEvaluator, Signature, SortExpr, Volatility, WindowFrameUnits,
-    WindowFunctionDefinition, WindowUDF, WindowUDFImpl, lit,
+    Expr, PartitionEvaluator, Signature, SortExpr, WindowFrameUnits, WindowFunctionDefinition,
+    WindowUDF, WindowUDFImpl,
 };
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::aggregate::{AggregateExprBuilder, AggregateFunctionExpr};
 use datafusion::physical_expr::expressions::Column;
+use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+use crate::functions::ANY_ARGUMENTS;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Edge {
     Unbounded,
     Preceding,
@@ -36,12 +39,11 @@ pub struct VaryingFrame {
 }
 
 impl VaryingFrame {
-    /// After the function's own arguments come the filter, the operands and the keys.
+    /// After the function's own arguments come the operands and the keys.
     pub fn call(
         &self,
         function: WindowFunctionDefinition,
         mut arguments: Vec<Expr>,
-        filter: Option<Expr>,
         order_by: &[SortExpr],
     ) -> WindowFunction {
         let order = order_by
@@ -49,7 +51,6 @@ impl VaryingFrame {
             .map(|key| SortOptions::new(!key.asc, key.nulls_first));
         let framed = Framed {
             name: format!("{}[{} {:?}]", function.name(), self.units, self.edges),
-            signature: Signature::variadic_any(Volatility::Immutable),
             function,
             shape: Shape {
                 arity: arguments.len(),
@@ -59,19 +60,20 @@ impl VaryingFrame {
                 edges: self.edges,
             },
         };
-        arguments.push(filter.unwrap_or(lit(true)));
         arguments.extend_from_slice(&self.operands);
         arguments.extend(order_by.iter().map(|key| key.expr.clone()));
         WindowFunction::new(Arc::new(WindowUDF::from(framed)), arguments)
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 struct Shape {
     arity: usize,
     key_count: usize,
     /// Of the first key.
+    #[serde(with = "crate::wire::Order")]
     order: SortOptions,
+    #[serde(with = "crate::wire::Units")]
     units: WindowFrameUnits,
     edges: [Edge; 2],
 }
@@ -79,7 +81,7 @@ struct Shape {
 impl Shape {
     fn frames(&self, arguments: &[ArrayRef], rows: usize) -> Result<Vec<Range<usize>>> {
         let (mut operands, keys) = arguments.split_at(arguments.len() - self.key_count);
-        operands = &operands[self.arity + 1..];
+        operands = &operands[self.arity..];
         let groups: Vec<Range<usize>> = match self.units {
             WindowFrameUnits::Rows => (0..rows).map(|row| row..row + 1).collect(),
             _ => partition(keys)?.ranges(),
@@ -131,10 +133,10 @@ fn by_groups(groups: &[Range<usize>], offset: impl Fn(usize) -> i64) -> Vec<usiz
     positions
 }
 
-#[derive(Debug, PartialEq, Eq, Hash)]
-struct Framed {
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Framed {
     name: String,
-    signature: Signature,
+    #[serde(with = "crate::wire::Definition")]
     function: WindowFunctionDefinition,
     shape: Shape,
 }
@@ -145,7 +147,7 @@ impl WindowUDFImpl for Framed {
     }
 
     fn signature(&self) -> &Signature {
-        &self.signature
+        &ANY_ARGUMENTS
     }
 
     fn field(&self, args: WindowUDFFieldArgs) -> Result<FieldRef> {
@@ -167,7 +169,7 @@ impl WindowUDFImpl for Framed {
         let function = match &self.function {
             WindowFunctionDefinition::WindowUDF(function) => {
                 let exprs = &args.input_exprs()[..shape.arity];
-                let args = PartitionEvaluatorArgs::new(exprs, fields, false, args.ignore_nulls());
+                let args = PartitionEvaluatorArgs::new(exprs, fields, false, false);
                 Function::Value(function.partition_evaluator_factory(args)?)
             }
             WindowFunctionDefinition::AggregateUDF(function) => {
@@ -200,13 +202,13 @@ struct Evaluator {
 impl PartitionEvaluator for Evaluator {
     fn evaluate_all(&mut self, arguments: &[ArrayRef], rows: usize) -> Result<ArrayRef> {
         let frames = self.shape.frames(arguments, rows)?;
-        let (own, is_kept) = (&arguments[..self.shape.arity], &arguments[self.shape.arity]);
+        let own = &arguments[..self.shape.arity];
         let results: Vec<ScalarValue> = match &mut self.function {
             Function::Value(function) => {
                 let values = frames.iter().map(|frame| function.evaluate(own, frame));
                 values.collect::<Result<_>>()?
             }
-            Function::Aggregate(function) => aggregate(function, own, is_kept, frames)?,
+            Function::Aggregate(function) => aggregate(function, own, frames)?,
         };
         ScalarValue::iter_to_array(results)
     }
@@ -216,7 +218,6 @@ impl PartitionEvaluator for Evaluator {
 fn aggregate(
     function: &AggregateFunctionExpr,
     arguments: &[ArrayRef],
-    is_kept: &ArrayRef,
     frames: Vec<Range<usize>>,
 ) -> Result<Vec<ScalarValue>> {
     let (mut accumulator, mut held) = (function.create_accumulator()?, 0..0);
@@ -227,11 +228,7 @@ fn aggregate(
         }
         if frame.end > held.end {
             let added = |values: &ArrayRef| values.slice(held.end, frame.end - held.end);
-            let is_kept = added(is_kept);
-            let added = arguments
-                .iter()
-                .map(|values| filter(&added(values), is_kept.as_boolean()));
-            accumulator.update_batch(&added.collect::<Result<Vec<_>, _>>()?)?;
+            accumulator.update_batch(&arguments.iter().map(added).collect::<Vec<_>>())?;
         }
         held = frame;
         results.push(accumulator.evaluate()?);

@@ -11,6 +11,7 @@ use sandbar_common::{Error, Result, bail, error};
 
 use super::{Binder, leaf};
 use crate::functions::{Call, Edge, VaryingFrame};
+use crate::semantics::Recipe;
 use crate::types::{Type, Typed};
 
 const MILLIS_PER_DAY: i64 = 86_400_000;
@@ -131,7 +132,7 @@ impl Binder<'_> {
         let builder = &self.builder;
         let checked = |offset: Typed| {
             builder
-                .kernel("frame_offset", offset.ty.clone(), check_offsets)
+                .kernel("frame_offset", offset.ty.clone(), Recipe::FrameOffset)
                 .call(vec![offset])
         };
         let mut operands = Vec::new();
@@ -260,7 +261,7 @@ fn invalid_offset() -> Error {
     )
 }
 
-fn check_offsets(call: &Call) -> Result<ArrayRef> {
+pub fn check_offsets(call: &Call) -> Result<ArrayRef> {
     let offsets = call.array(0)?;
     if offsets.logical_null_count() > 0 {
         return Err(invalid_offset());

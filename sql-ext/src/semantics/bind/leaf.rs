@@ -13,8 +13,8 @@ use super::lift::{Clause, LEAF_QUOTE};
 use super::{Binder, Within, unsupported};
 use crate::functions::Lowering;
 use crate::rewrite::names::{ensure_unambiguous, stands_for};
-use crate::semantics::Builder;
 use crate::semantics::compare::Nan;
+use crate::semantics::{Builder, Recipe};
 use crate::types::{Type, Typed};
 
 /// A key as DataFusion must see it to match it with the same column elsewhere.
@@ -143,7 +143,7 @@ impl Binder<'_> {
         );
         let mut bound = self
             .builder
-            .kernel(name, value.ty.clone(), |call| call.array(0))
+            .kernel(name, value.ty.clone(), Recipe::Same)
             .infallible();
         bound.lowering = Lowering::Argument;
         bound.call(vec![value])
@@ -193,7 +193,7 @@ impl Binder<'_> {
             true => value,
             false => self
                 .builder
-                .kernel("nullable", value.ty.clone(), |call| call.array(0))
+                .kernel("nullable", value.ty.clone(), Recipe::Same)
                 .infallible()
                 .call(vec![value]),
         })

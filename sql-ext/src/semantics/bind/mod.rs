@@ -28,7 +28,9 @@ use crate::types::Typed;
 use lift::{Clause, Lifted, Lifter};
 
 use crate::walk::WalkMut;
+pub(super) use frame::check_offsets;
 pub(crate) use literal::decimal_literal;
+pub(crate) use operators::trim_function;
 
 /// The expressions of one statement, which it binds as DataFusion comes to them.
 #[derive(Debug)]

@@ -211,11 +211,7 @@ impl Binder<'_> {
                 expr,
                 trim_characters,
             } => {
-                let name = match trim_where {
-                    Some(TrimWhereField::Leading) => "ltrim",
-                    Some(TrimWhereField::Trailing) => "rtrim",
-                    _ => "trim",
-                };
+                let name = trim_function(trim_where.as_ref());
                 self.call(
                     name,
                     [expr.as_ref()]
@@ -394,5 +390,14 @@ impl Binder<'_> {
                     .operator("$subscript", vec![value, index], &described)
             }
         }
+    }
+}
+
+/// The function that `TRIM(side FROM ..)` stands for.
+pub fn trim_function(side: Option<&TrimWhereField>) -> &'static str {
+    match side {
+        Some(TrimWhereField::Leading) => "ltrim",
+        Some(TrimWhereField::Trailing) => "rtrim",
+        _ => "trim",
     }
 }

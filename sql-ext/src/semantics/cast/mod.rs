@@ -20,7 +20,7 @@ use sandbar_common::{Result, bail, error};
 
 use super::compare::canonical;
 use super::constructors::with_known_zone;
-use super::{Builder, Session};
+use super::{Builder, Recipe, Session};
 use crate::functions::{Bound, Call, Lowering, json};
 use crate::types::layout::{conform, rebuild};
 use crate::types::pg::Reg;
@@ -89,7 +89,7 @@ impl Builder<'_> {
             _ => String::new(),
         };
         let name = format!("cast[{} as {target}{zone}]", value.ty);
-        let mut bound = self.kernel(name, target.clone(), method.kernel()).strict();
+        let mut bound = self.kernel(name, target.clone(), Recipe::Cast).strict();
         bound.can_fail = matches!(method, Method::Partial(_));
         bound.preimage = time::preimage(&value.ty, target);
         if matches!(method, Method::Arrow) {
@@ -97,6 +97,10 @@ impl Builder<'_> {
         }
         Ok(adjust(bound).call(vec![value]))
     }
+}
+
+pub(super) fn convert(call: &Call) -> Result<ArrayRef> {
+    method(&call.types[0], call.returns, call.session.zone)?.kernel()(call)
 }
 
 /// A cast from within a kernel.

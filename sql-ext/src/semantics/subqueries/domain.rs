@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use datafusion::arrow::array::ArrayRef;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::arrow::row::{RowConverter, SortField};
 use datafusion::common::{JoinType, Result};
@@ -14,9 +15,9 @@ use super::{
     any_expression, any_node, column, columns, has_column, join, project, replace, substitute,
 };
 use crate::functions::{Bound, Call};
-use crate::semantics::Session;
 use crate::semantics::compare::canonical;
 use crate::semantics::keys::has_variants;
+use crate::semantics::{Recipe, Session};
 use crate::types::{Type, Typed};
 
 /// Each use copies the outer plan, so a chain of them doubles it again and again.
@@ -27,13 +28,22 @@ const MAX_COPIED_NODES: usize = 5_000;
 /// A join on these takes the place of one on `IS NOT DISTINCT FROM`. DataFusion marks a whole join
 /// as taking NULLs for equal, and mixes up the marks when it reorders joins or adds keys.
 pub fn identity(value: Expr) -> Expr {
-    let encode = |call: &Call| {
-        let values = canonical(&call.array(0)?)?;
-        let converter = RowConverter::new(vec![SortField::new(values.data_type().clone())])?;
-        Ok(Arc::new(converter.convert_columns(&[values])?.try_into_binary()?) as _)
-    };
-    let bound = Bound::new("identity", Type::Varbinary, &Session::none(), encode).infallible();
+    let bound = Bound::new(
+        "identity",
+        Type::Varbinary,
+        &Session::none(),
+        Recipe::Identity,
+    )
+    .infallible();
     bound.call(vec![Typed::new(value, Type::Unknown)]).expr
+}
+
+pub fn identity_bytes(call: &Call) -> sandbar_common::Result<ArrayRef> {
+    let values = canonical(&call.array(0)?)?;
+    let converter = RowConverter::new(vec![SortField::new(values.data_type().clone())])?;
+    Ok(Arc::new(
+        converter.convert_columns(&[values])?.try_into_binary()?,
+    ))
 }
 
 impl Scope<'_> {

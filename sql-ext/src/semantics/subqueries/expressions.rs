@@ -1,6 +1,6 @@
 //! The subqueries in expressions: scalar, `EXISTS`, `IN`, `ANY` and `ALL`.
 
-use datafusion::arrow::array::AsArray;
+use datafusion::arrow::array::{ArrayRef, AsArray};
 use datafusion::arrow::datatypes::Int64Type;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{JoinType, Result, ScalarValue};
@@ -16,7 +16,7 @@ use super::rows::{Count, Rows, Scope};
 use super::{Names, any_expression, any_node, any_part, columns, outer_references, replace};
 use crate::functions::{Bound, Call};
 use crate::semantics::comparison::any_of;
-use crate::semantics::{Builder, Session};
+use crate::semantics::{Builder, Recipe, Session};
 use crate::types::{Type, Typed};
 
 /// DataFusion checks a plan in a time that doubles with each level of the subqueries that it keeps.
@@ -311,24 +311,26 @@ impl<'a> Joiner<'a> {
 
 /// Whether a scalar subquery has a row. It must not have more.
 fn is_single(row_count: Expr) -> Expr {
-    let check = |call: &Call| {
-        if call
-            .array(0)?
-            .as_primitive::<Int64Type>()
-            .iter()
-            .flatten()
-            .any(|rows| rows > 1)
-        {
-            bail!(
-                SubqueryMultipleRows,
-                "Scalar sub-query has returned multiple rows"
-            );
-        }
-        call.map(|rows: i64| Ok(rows == 1))
-    };
-    Bound::new("is_single_row", Type::Boolean, &Session::none(), check)
-        .call(vec![Typed::new(row_count, Type::BigInt)])
-        .expr
+    Bound::new(
+        "is_single_row",
+        Type::Boolean,
+        &Session::none(),
+        Recipe::IsSingleRow,
+    )
+    .call(vec![Typed::new(row_count, Type::BigInt)])
+    .expr
+}
+
+pub fn is_single_row(call: &Call) -> sandbar_common::Result<ArrayRef> {
+    let counts = call.array(0)?;
+    let mut counts = counts.as_primitive::<Int64Type>().iter().flatten();
+    if counts.any(|rows| rows > 1) {
+        bail!(
+            SubqueryMultipleRows,
+            "Scalar sub-query has returned multiple rows"
+        );
+    }
+    call.map(|rows: i64| Ok(rows == 1))
 }
 
 /// A limit does not change whether there are rows.

@@ -19,8 +19,8 @@ use super::rows::{Count, Rows, Scope};
 use super::{
     any_expression, any_node, any_part, column, columns, filter, join, project, substitute,
 };
-use crate::functions::{Bound, Call};
-use crate::semantics::Session;
+use crate::functions::Bound;
+use crate::semantics::{Recipe, Session};
 use crate::types::{Type, Typed};
 
 /// A value is copied into each of its uses, unless it has more parts than this.
@@ -433,10 +433,7 @@ fn without_keys(plan: LogicalPlan) -> Result<LogicalPlan> {
         .zip(columns(&plan))
         .map(|((table, field), column)| {
             let ty = Type::of(field);
-            let mut bound = Bound::new("repeated", ty.clone(), &session, |call: &Call| {
-                call.array(0)
-            })
-            .infallible();
+            let mut bound = Bound::new("repeated", ty.clone(), &session, Recipe::Same).infallible();
             bound.field = Arc::clone(field);
             bound
                 .call(vec![Typed::new(column, ty)])

@@ -2,13 +2,14 @@
 
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::Operator;
-use datafusion::sql::sqlparser::ast::{self, CeilFloorKind, DateTimeField, TrimWhereField};
+use datafusion::sql::sqlparser::ast::{self, CeilFloorKind, DateTimeField};
 use itertools::Itertools;
 use sandbar_columnar::Operation;
 use sandbar_common::Result;
 
 use super::{Reader, cast, numbers};
-use crate::functions::{Bound, Call};
+use crate::functions::Bound;
+use crate::semantics::{Recipe, trim_function};
 use crate::stored::{patterns, plain_call, unreadable};
 use crate::types::{MAX_TIME_PRECISION, Type, Typed};
 
@@ -82,11 +83,7 @@ impl Reader<'_> {
                 expr,
                 trim_characters: None,
             } => {
-                let name = match trim_where {
-                    Some(TrimWhereField::Leading) => "ltrim",
-                    Some(TrimWhereField::Trailing) => "rtrim",
-                    _ => "trim",
-                };
+                let name = trim_function(trim_where.as_ref());
                 // As functions, they take the characters first.
                 let arguments = trim_what.iter().chain([expr]);
                 (name.into(), arguments.map(Box::as_ref).collect())
@@ -178,14 +175,13 @@ impl Reader<'_> {
             self.ours("lower", &[&digits])
         };
         // Unlike ours, these may turn one letter into several.
-        let in_case = |name, value, change: fn(&str) -> String| -> Result<Typed> {
-            let kernel = move |call: &Call| call.map(|text: &str| Ok(change(text)));
-            let bound = Bound::new(name, Type::VARCHAR, builder.session, kernel);
+        let in_case = |name, value, recipe| -> Result<Typed> {
+            let bound = Bound::new(name, Type::VARCHAR, builder.session, recipe);
             Ok(bound.infallible().call(vec![as_text(value)?]))
         };
         Ok(Some(match (name, arguments) {
-            ("upper" | "ucase", [text]) => in_case("spark_upper", text, str::to_uppercase)?,
-            ("lower" | "lcase", [text]) => in_case("spark_lower", text, str::to_lowercase)?,
+            ("upper" | "ucase", [text]) => in_case("spark_upper", text, Recipe::SparkUpper)?,
+            ("lower" | "lcase", [text]) => in_case("spark_lower", text, Recipe::SparkLower)?,
             ("trim" | "ltrim" | "rtrim", [text]) => self.ours(name, &[text, &Typed::text(" ")])?,
             ("trim" | "ltrim" | "rtrim", [unwanted, text]) => self.ours(name, &[text, unwanted])?,
             ("concat", [text]) => as_text(text)?,

@@ -17,6 +17,7 @@ use super::{parse, unreadable};
 use crate::parser::limits::{MAX_DEPTH, too_deep};
 use crate::semantics::Builder;
 use crate::types::{MAX_TIME_PRECISION, Type, Typed};
+pub use numbers::spark_divide;
 
 pub(super) fn bind(builder: &Builder, spark: &str) -> Result<Typed> {
     bind_with(builder, spark, &[])

@@ -1,11 +1,12 @@
 //! Spark's numbers: their literals, their common types and their arithmetic.
 
+use datafusion::arrow::array::ArrayRef;
 use datafusion::common::ScalarValue;
 use sandbar_columnar::Operation;
 use sandbar_common::{Result, bail};
 
 use crate::functions::{Bound, Call};
-use crate::semantics::{Builder, decimal_literal};
+use crate::semantics::{Builder, Recipe, decimal_literal};
 use crate::stored::unreadable;
 use crate::types::{MAX_DECIMAL_PRECISION, Type, Typed};
 
@@ -69,21 +70,28 @@ pub(super) fn arithmetic(
             of_decimals(builder, operation, left, right)
         }
         Divide => {
-            let divide = |call: &Call| {
-                call.map(|(dividend, divisor): (f64, f64)| {
-                    if divisor == 0.0 {
-                        bail!(DivisionByZero, "Division by zero");
-                    }
-                    Ok(dividend / divisor)
-                })
-            };
             let operands = [left, right].map(|operand| builder.cast(operand, &Type::Double));
             let operands = operands.into_iter().collect::<Result<_>>()?;
-            Ok(Bound::new("spark_divide", Type::Double, builder.session, divide).call(operands))
+            Ok(Bound::new(
+                "spark_divide",
+                Type::Double,
+                builder.session,
+                Recipe::SparkDivide,
+            )
+            .call(operands))
         }
         Modulus if has(Type::is_float) => Err(unreadable("The remainder of a double")),
         _ => builder.arithmetic(operation, left, right),
     }
+}
+
+pub fn spark_divide(call: &Call) -> Result<ArrayRef> {
+    call.map(|(dividend, divisor): (f64, f64)| {
+        if divisor == 0.0 {
+            bail!(DivisionByZero, "Division by zero");
+        }
+        Ok(dividend / divisor)
+    })
 }
 
 fn of_decimals(builder: &Builder, operation: Operation, a: Typed, b: Typed) -> Result<Typed> {

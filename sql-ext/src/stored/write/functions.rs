@@ -1,11 +1,10 @@
 //! Our functions, in terms of Spark's.
 
-use datafusion::sql::sqlparser::ast::{
-    BinaryOperator, CeilFloorKind, DateTimeField, Expr, TrimWhereField, Value,
-};
+use datafusion::sql::sqlparser::ast::{BinaryOperator, CeilFloorKind, DateTimeField, Expr, Value};
 use sandbar_common::{Result, bail};
 
 use super::{Level, Speller, Text, atom, call, string_of};
+use crate::semantics::trim_function;
 use crate::stored::parse::quote_text;
 use crate::stored::{patterns, plain_call, unspellable};
 use crate::types::Type;
@@ -82,11 +81,7 @@ impl Speller<'_> {
                 expr,
                 trim_characters,
             } => {
-                let name = match trim_where {
-                    Some(TrimWhereField::Leading) => "ltrim",
-                    Some(TrimWhereField::Trailing) => "rtrim",
-                    _ => "trim",
-                };
+                let name = trim_function(trim_where.as_ref());
                 let arguments = [expr].into_iter().chain(trim_what).map(Box::as_ref);
                 let arguments = arguments.chain(trim_characters.iter().flatten());
                 (name.into(), arguments.collect())

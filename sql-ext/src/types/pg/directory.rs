@@ -4,9 +4,10 @@ use std::any::Any;
 use std::fmt::Debug;
 
 use sandbar_common::Result;
+use serde::{Deserialize, Serialize};
 
 /// The type of an OID. All but the first are read and shown as the name of an object.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Reg {
     Oid,
     Class,
