@@ -19,6 +19,7 @@ SUITES = {
     "clickstream": "20 analysts' queries on 50 million web events",
     "tpcds": "the 99 TPC-DS queries on local Delta tables",
     "writes": "CTAS, DELETE, UPDATE, MERGE and compaction of lineitem, beside delta-rs",
+    "ingest": "JSON messages from Kafka to a table, beside confluent-kafka and delta-rs",
     "functions": "30 everyday functions on 10 million rows",
     "big-log": "small queries on a table of 100,000 files in 1,000 commits",
     "round-trip": "SELECT 1 and a small aggregate, beside a local PostgreSQL",

@@ -16,6 +16,7 @@ def pytest_addoption(parser):
     parser.addoption("--kills", type=int, default=15, help="how many servers test_kills.py kills")
     parser.addoption("--commits", type=int, default=80, help="commits of the 8 writers together")
     parser.addoption("--model-seeds", type=int, help="seeds for each layout of test_model.py")
+    parser.addoption("--ingest-kills", type=int, default=3, help="30 lands a million messages")
     parser.addoption("--worker-kills", type=int, default=4, help="how many workers are killed")
     parser.addoption("--cluster-scale", type=float, help="all of TPC-H and TPC-DS on each cluster")
 
