@@ -15,8 +15,10 @@ use datafusion::optimizer::OptimizerConfig;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::prelude::SessionConfig;
 use sandbar_common::Result;
-use sandbar_exec::{Host, Rules, ScanEstimate};
+use sandbar_exec::{Host, Plan, Rules, ScanEstimate, Sizes};
 
+use crate::cluster::nodes::Cluster;
+use crate::cluster::query::{ClusterExec, scanned_bytes};
 use crate::queries::Record;
 
 /// A sort needs room for several batches, so a statement with little memory has smaller ones.
@@ -29,12 +31,14 @@ pub(crate) struct Pipeline {
     pub task_context: Arc<TaskContext>,
     /// The statement whose memory and disk the context has.
     record: Option<Arc<Record>>,
+    pub sizes: Arc<Sizes>,
 }
 
 /// The state holds the function registries, which are too large to copy for each statement.
 pub(crate) struct Stages {
     pub state: SessionState,
-    rules: Rules,
+    pub rules: Rules,
+    cluster: Option<Arc<Cluster>>,
 }
 
 impl Deref for Pipeline {
@@ -51,6 +55,7 @@ impl Pipeline {
         task_concurrency: usize,
         time_zone: &str,
         rules: Rules,
+        cluster: Option<Arc<Cluster>>,
     ) -> Self {
         let config = SessionConfig::new()
             .with_target_partitions(task_concurrency)
@@ -69,8 +74,13 @@ impl Pipeline {
         state.execution_props_mut().config_options = Some(Arc::clone(state.config_options()));
         Self {
             task_context: state.task_ctx(),
-            stages: Arc::new(Stages { state, rules }),
+            stages: Arc::new(Stages {
+                state,
+                rules,
+                cluster,
+            }),
             record: None,
+            sizes: Arc::default(),
         }
     }
 
@@ -83,21 +93,11 @@ impl Pipeline {
             // A sort would join small batches and cut them again, and each would count as the whole.
             config = config.with_sort_in_place_threshold_bytes(0);
         }
-        // A physical plan holds its functions, so running it looks none up.
-        let context = TaskContext::new(
-            None,
-            String::new(),
-            config,
-            Default::default(),
-            Default::default(),
-            Default::default(),
-            Default::default(),
-            record.environment(self.state.runtime_env())?,
-        );
         Ok(Self {
             stages: Arc::clone(&self.stages),
-            task_context: Arc::new(context),
+            task_context: context_of(config, record.environment(self.state.runtime_env())?),
             record: Some(Arc::clone(record)),
+            sizes: Arc::default(),
         })
     }
 
@@ -130,6 +130,42 @@ impl Pipeline {
         record.inspect(|record| record.set_plan(&plan));
         Ok(plan)
     }
+
+    /// Whether the plan reads enough to be worth the workers, and there are any.
+    pub fn is_distributed(&self, plan: &Plan) -> bool {
+        self.cluster.as_ref().is_some_and(|cluster| {
+            scanned_bytes(plan).is_some_and(|bytes| bytes >= cluster.min_scan_size)
+                && !cluster.workers().is_empty()
+        })
+    }
+
+    /// A plan for the same rows that runs on the workers, or else `plan` itself.
+    pub fn distribute(&self, plan: Plan) -> Result<Plan> {
+        let (Some(cluster), Some(record)) = (&self.cluster, &self.record) else {
+            return Ok(plan);
+        };
+        if !self.is_distributed(&plan) {
+            return Ok(plan);
+        }
+        record.begin_optimizing();
+        let plan = Arc::new(ClusterExec::new(plan, cluster, record, self)?) as Plan;
+        record.set_plan(&plan);
+        Ok(plan)
+    }
+}
+
+/// A physical plan holds its functions, so running it looks none up.
+pub(crate) fn context_of(config: SessionConfig, environment: Arc<RuntimeEnv>) -> Arc<TaskContext> {
+    Arc::new(TaskContext::new(
+        None,
+        String::new(),
+        config,
+        Default::default(),
+        Default::default(),
+        Default::default(),
+        Default::default(),
+        environment,
+    ))
 }
 
 #[async_trait]
@@ -145,6 +181,11 @@ impl Host for Pipeline {
 
     fn can_fail(&self, expr: &Expr) -> bool {
         sandbar_sql_ext::can_fail(expr)
+    }
+
+    fn sizes(&self) -> Option<&Sizes> {
+        let is_needed = self.cluster.is_some() && self.record.is_some();
+        is_needed.then_some(&self.sizes)
     }
 
     fn finish(&self, plan: LogicalPlan) -> datafusion::common::Result<LogicalPlan> {

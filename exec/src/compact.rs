@@ -3,29 +3,27 @@
 //! A sort is charged for every buffer that a batch keeps alive, which after a join can be the whole
 //! build side, again for each batch. An unbounded window reserves nothing at all.
 
-use std::fmt;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use datafusion::common::Result;
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::utils::memory::get_record_batch_memory_size;
 use datafusion::config::ConfigOptions;
 use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::MemoryConsumer;
-use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::sorts::sort::SortExec;
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::windows::WindowAggExec;
-use datafusion::physical_plan::{
-    DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties, SendableRecordBatchStream,
-};
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use itertools::Either;
 
+use crate::Plan;
+use crate::operator::{Batches, Operator};
 use crate::physical::arrays::{batch_size, pieces, used_size};
+use crate::wire::{Reader, Travels, Writer, exactly};
 
 /// A batch may keep this much alive, however little of it is used.
 const NEGLIGIBLE_BYTES: usize = 64 << 10;
@@ -45,7 +43,7 @@ impl PhysicalOptimizerRule for CompactHeldInputs {
                 return Ok(Transformed::no(node));
             }
             let input = Arc::clone(node.children()[0]);
-            let input = Arc::new(CompactExec { input, reserves });
+            let input = Compact { reserves }.over([input]);
             replace_children_if_necessary(node, vec![input]).map(Transformed::yes)
         };
         plan.transform_up(compact).data()
@@ -76,56 +74,25 @@ pub(crate) fn compacted(
     batches.map_ok(compact).try_flatten()
 }
 
-#[derive(Debug)]
-struct CompactExec {
-    input: Arc<dyn ExecutionPlan>,
+#[derive(Clone, Debug)]
+pub(crate) struct Compact {
     /// On behalf of the operator above.
-    reserves: bool,
+    pub reserves: bool,
 }
 
-impl DisplayAs for CompactExec {
-    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(self.name())
-    }
-}
-
-impl ExecutionPlan for CompactExec {
-    fn name(&self) -> &str {
-        "CompactExec"
-    }
-
-    fn properties(&self) -> &Arc<PlanProperties> {
-        self.input.properties()
-    }
-
-    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
-        vec![&self.input]
-    }
-
-    fn apply_expressions(
-        &self,
-        _: &mut dyn FnMut(&PhysicalExprRef) -> Result<TreeNodeRecursion>,
-    ) -> Result<TreeNodeRecursion> {
-        Ok(TreeNodeRecursion::Continue)
-    }
-
-    fn with_new_children(
-        self: Arc<Self>,
-        mut children: Vec<Arc<dyn ExecutionPlan>>,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
-        let (input, reserves) = (children.swap_remove(0), self.reserves);
-        Ok(Arc::new(Self { input, reserves }))
-    }
+impl Operator for Compact {
+    const NAME: &str = "CompactExec";
 
     fn execute(
         &self,
+        inputs: &[Plan],
         partition: usize,
         context: Arc<TaskContext>,
-    ) -> Result<SendableRecordBatchStream> {
+    ) -> Result<Batches> {
         let consumer = MemoryConsumer::new("A window over all rows");
         let memory = (self.reserves).then(|| consumer.register(context.memory_pool()));
         let rows = context.session_config().batch_size();
-        let batches = compacted(self.input.execute(partition, context)?, rows).map(move |batch| {
+        let batches = compacted(inputs[0].execute(partition, context)?, rows).map(move |batch| {
             let batch = batch?;
             if let Some(memory) = &memory {
                 // The window copies its batches into one.
@@ -133,9 +100,18 @@ impl ExecutionPlan for CompactExec {
             }
             Ok(batch)
         });
-        Ok(Box::pin(RecordBatchStreamAdapter::new(
-            self.schema(),
-            batches,
-        )))
+        Ok(batches.boxed())
+    }
+}
+
+impl Travels for Compact {
+    fn write(node: &Plan, out: &mut Writer) -> Result<bool> {
+        let compact = Self::of(node);
+        Ok(compact.inspect(|it| out.flag(it.reserves)).is_some())
+    }
+
+    fn read(inputs: Vec<Plan>, from: &mut Reader) -> Result<Plan> {
+        let reserves = from.flag()?;
+        Ok(Self { reserves }.over(exactly::<1>(inputs)?))
     }
 }

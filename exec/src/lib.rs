@@ -1,8 +1,10 @@
 //! How a plan runs fast: optimizer rules, operators and tuning. Knows nothing of Delta.
 
 mod compact;
+mod distribute;
 mod extract_join_keys;
 mod logical;
+mod operator;
 mod physical;
 mod push_down_filters;
 mod rule;
@@ -10,13 +12,16 @@ mod shared;
 mod spilling;
 mod stock_rules;
 mod window;
+pub mod wire;
 mod yield_after_fan_out;
 
 use std::sync::Arc;
 
 use datafusion::execution::SessionStateBuilder;
 
-pub use logical::{Host, create_physical_plan};
+pub use distribute::{Board, Layout, Reports, ScanSize, Tables, distribute};
+pub use logical::{Host, Sizes, create_physical_plan};
+pub use operator::{Plan, unordered};
 pub use push_down_filters::CanFail;
 pub use rule::{Rule, Rules};
 pub use sandbar_columnar::ScanEstimate;

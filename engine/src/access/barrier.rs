@@ -10,44 +10,79 @@ use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{DataFusionError, Result};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_expr::{EquivalenceProperties, PhysicalExprRef};
-use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType, reset_plan_states};
+use datafusion::physical_expr::PhysicalExprRef;
+use datafusion::physical_plan::execution_plan::reset_plan_states;
 use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
-    DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, Partitioning,
-    PlanProperties,
+    DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, PlanProperties,
 };
 use futures::StreamExt;
 use itertools::Itertools;
 use sandbar_common::cast::cast_batch;
 use sandbar_common::{Error, ErrorCode, ErrorKind, TableName};
+use sandbar_exec::wire::{Reader, Writer};
+use sandbar_exec::{Plan, unordered};
 
 use super::DENIED;
 
 #[derive(Debug)]
-pub(super) struct ProtectedScanExec {
+pub(crate) struct ProtectedScanExec {
     name: TableName,
     /// Its first columns are those of this operator.
-    rows: Arc<dyn ExecutionPlan>,
+    rows: Plan,
+    /// A power of ten near the table's rows, which is all that a user may learn of its size.
+    rough_size: Option<usize>,
     properties: Arc<PlanProperties>,
     metrics: ExecutionPlanMetricsSet,
 }
 
 impl ProtectedScanExec {
-    pub fn new(name: TableName, rows: Arc<dyn ExecutionPlan>, schema: SchemaRef) -> Self {
-        let properties = PlanProperties::new(
-            EquivalenceProperties::new(schema),
-            Partitioning::UnknownPartitioning(rows.output_partitioning().partition_count()),
-            EmissionType::Incremental,
-            Boundedness::Bounded,
-        );
+    pub fn new(name: TableName, rows: Plan, schema: SchemaRef, rough_size: Option<usize>) -> Self {
         Self {
             name,
+            properties: unordered(schema, rows.output_partitioning().partition_count()),
             rows,
-            properties: Arc::new(properties),
+            rough_size,
             metrics: ExecutionPlanMetricsSet::new(),
         }
+    }
+
+    pub fn rows(&self) -> &Plan {
+        &self.rows
+    }
+
+    pub fn rough_size(&self) -> Option<usize> {
+        self.rough_size
+    }
+
+    /// The same barrier, before another plan of the same rows.
+    pub fn over(&self, rows: Plan) -> Plan {
+        Arc::new(Self::new(
+            self.name.clone(),
+            rows,
+            self.schema(),
+            self.rough_size,
+        ))
+    }
+
+    pub fn write(&self, out: &mut Writer) -> Result<()> {
+        let TableName {
+            catalog,
+            schema,
+            table,
+        } = &self.name;
+        [catalog, schema, table]
+            .into_iter()
+            .for_each(|part| out.text(part));
+        out.plan(&self.rows)?;
+        out.schema(&self.schema())
+    }
+
+    pub fn read(from: &mut Reader) -> Result<Plan> {
+        let name = TableName::new(from.text()?, from.text()?, from.text()?);
+        let rows = from.plan().map_err(|error| conceal(&name, error))?;
+        Ok(Arc::new(Self::new(name, rows, from.schema()?, None)))
     }
 }
 
@@ -60,7 +95,7 @@ pub(crate) fn conceal(name: &TableName, error: impl Into<Error>) -> Error {
             code,
             ErrorCode::InvalidRowFilter | ErrorCode::InvalidColumnMask
         );
-    if is_ours || code.kind() == ErrorKind::Resources {
+    if is_ours || code == ErrorCode::RemoteHostGone || code.kind() == ErrorKind::Resources {
         return error;
     }
     if code.kind() != ErrorKind::User {
@@ -107,8 +142,7 @@ impl ExecutionPlan for ProtectedScanExec {
     }
 
     fn reset_state(self: Arc<Self>) -> Result<Arc<dyn ExecutionPlan>> {
-        let rows = reset_plan_states(Arc::clone(&self.rows))?;
-        Ok(Arc::new(Self::new(self.name.clone(), rows, self.schema())))
+        Ok(self.over(reset_plan_states(Arc::clone(&self.rows))?))
     }
 
     fn apply_expressions(

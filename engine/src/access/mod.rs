@@ -29,7 +29,7 @@ use sandbar_common::watched::Watched;
 use sandbar_common::{Error, Result, bail, error};
 
 use crate::run::Request;
-pub(crate) use barrier::conceal;
+pub(crate) use barrier::{ProtectedScanExec, conceal};
 use grant::Grant;
 pub(crate) use reads::{Origin, metadata_table};
 pub(crate) use rights::Rights;

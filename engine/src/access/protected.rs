@@ -196,6 +196,7 @@ impl TableProvider for Protected {
             self.name.clone(),
             rows,
             schema,
+            self.rough_size,
         )))
     }
 }

@@ -55,6 +55,12 @@ pub(super) fn render(plan: &dyn ExecutionPlan) -> Arc<[PlanNode]> {
     nodes.into()
 }
 
+/// A scan's metrics, and those of a stage and of what reads it, are few and all of interest.
+pub(crate) fn shows_all_metrics(operator: &dyn ExecutionPlan) -> bool {
+    let name = operator.name();
+    operator.children().is_empty() || name == "Stage" || name.starts_with("Network")
+}
+
 fn node(operator: &dyn ExecutionPlan, depth: usize, room: usize) -> PlanNode {
     let mut node = PlanNode {
         depth,
@@ -64,7 +70,7 @@ fn node(operator: &dyn ExecutionPlan, depth: usize, room: usize) -> PlanNode {
         time: None,
         metrics: Vec::new(),
     };
-    let is_scan = operator.children().is_empty();
+    let shows_all = shows_all_metrics(operator);
     let metrics = operator.metrics().unwrap_or_default().aggregate_by_name();
     for metric in metrics.sorted_for_display().timestamps_removed().iter() {
         let (name, value) = (metric.value().name(), metric.value().as_usize() as u64);
@@ -76,11 +82,11 @@ fn node(operator: &dyn ExecutionPlan, depth: usize, room: usize) -> PlanNode {
             MetricValue::OutputRows(_) => node.rows = Some(value),
             MetricValue::ElapsedCompute(_) => node.time = Some(Duration::from_nanos(value)),
             MetricValue::SpilledBytes(_) if value > 0 => add(MetricUnit::Bytes),
-            MetricValue::Time { .. } if is_scan => add(MetricUnit::Nanoseconds),
-            MetricValue::Count { .. } if is_scan && name.contains("bytes") => {
+            MetricValue::Time { .. } if shows_all => add(MetricUnit::Nanoseconds),
+            MetricValue::Count { .. } if shows_all && name.contains("bytes") => {
                 add(MetricUnit::Bytes);
             }
-            MetricValue::Count { .. } if is_scan => add(MetricUnit::Count),
+            MetricValue::Count { .. } if shows_all => add(MetricUnit::Count),
             _ => {}
         }
     }

@@ -13,6 +13,7 @@ use sandbar_common::Result;
 use sandbar_sql_ext::Query;
 
 use super::Request;
+use crate::queries::shows_all_metrics;
 use crate::rows::Output;
 
 const WIDTH: usize = 100;
@@ -35,6 +36,7 @@ impl Request {
             .pipeline
             .optimize(analyzed.plan, self.start_time)
             .await?;
+        let plan = self.pipeline.distribute(plan)?;
         Ok(self.show_plan(None, plan, analyze.then(|| began.elapsed())))
     }
 
@@ -91,9 +93,9 @@ fn render(plan: &dyn ExecutionPlan, indent: usize, with_metrics: bool, lines: &m
     }
 }
 
-/// All of a scan's metrics. Of other operators' dozens: rows, time, and any spill.
+/// Of most operators' dozens: rows, time, and any spill.
 fn metrics(plan: &dyn ExecutionPlan) -> Option<String> {
-    let is_scan = plan.children().is_empty();
+    let shows_all = shows_all_metrics(plan);
     let metrics = plan
         .metrics()?
         .aggregate_by_name()
@@ -106,7 +108,7 @@ fn metrics(plan: &dyn ExecutionPlan) -> Option<String> {
             MetricValue::OutputRows(_) | MetricValue::ElapsedCompute(_) => true,
             MetricValue::SpilledBytes(bytes) => bytes.value() > 0,
             MetricValue::OutputBytes(_) | MetricValue::OutputBatches(_) => false,
-            _ => is_scan,
+            _ => shows_all,
         });
     let shown: Vec<_> = shown
         .map(|value| format!("{}={value}", value.name()))

@@ -13,6 +13,7 @@ mod join_order;
 mod outer_joins;
 mod planner;
 mod shared_subplans;
+mod sizes;
 mod tree;
 
 use std::sync::Arc;
@@ -28,6 +29,8 @@ use sandbar_columnar::ScanEstimate;
 
 use crate::{Rule, Rules, shared};
 use planner::Planner;
+pub(crate) use sizes::JoinRows;
+pub use sizes::Sizes;
 
 /// What the rules need to know about tables and functions.
 #[async_trait]
@@ -42,6 +45,9 @@ pub trait Host: Send + Sync {
 
     /// Whether some row could make the expression raise an error.
     fn can_fail(&self, expr: &Expr) -> bool;
+
+    /// Where to note the estimates, if the plan may be distributed.
+    fn sizes(&self) -> Option<&Sizes>;
 
     /// The last step before a plan, or a shared part of one, becomes physical.
     fn finish(&self, plan: LogicalPlan) -> Result<LogicalPlan>;
@@ -79,6 +85,9 @@ pub async fn create_physical_plan(
         true => shared_subplans::share(query, plan_all)?,
         false => plan_all(query)?,
     };
+    if let Some(sizes) = host.sizes() {
+        sizes.note(&query);
+    }
     let has_shared = query.has_shared();
     let plan = export::export(query, host)?;
     let plan = planner.create_physical_plan(&plan, state).await?;

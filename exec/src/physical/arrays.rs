@@ -11,6 +11,8 @@ use arrow::buffer::NullBuffer;
 use arrow::compute::take;
 use arrow::datatypes::{DataType, SchemaRef};
 use datafusion::common::Result;
+use datafusion::physical_expr::PhysicalExprRef;
+use datafusion::physical_expr::expressions::Column;
 use hashbrown::HashMap;
 use sandbar_columnar::{compact, held_bytes};
 
@@ -110,6 +112,12 @@ pub(crate) fn concat_batches(parts: &[RecordBatch], schema: &SchemaRef) -> Resul
     });
     let rows = parts.iter().map(RecordBatch::num_rows).sum();
     batch_of(schema, columns.collect::<Result<_>>()?, rows)
+}
+
+pub(crate) fn columns_of(schema: &SchemaRef) -> std::vec::IntoIter<PhysicalExprRef> {
+    let fields = schema.fields().iter().enumerate();
+    let columns = fields.map(|(at, field)| Arc::new(Column::new(field.name(), at)) as _);
+    columns.collect::<Vec<_>>().into_iter()
 }
 
 /// There need not be any columns.

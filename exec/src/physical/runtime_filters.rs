@@ -31,29 +31,23 @@ use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::union::{InterleaveExec, UnionExec};
 use datafusion::physical_plan::{ExecutionPlan, StatisticsArgs, StatisticsContext};
+use datafusion_distributed::{BroadcastExec, NetworkBoundaryExt};
 use itertools::Itertools;
 use sandbar_columnar::can_widen;
 
 use super::aggregate::HashAggregateExec;
 use super::join::{JoinSpec, NullKeys, SharedHashJoinExec};
+use super::subscriber::Subscriber;
+use crate::distribute::operators::{Keep, Pack, Share, Stage, Unpack};
+use crate::operator::Operator;
 use crate::{Rule, Rules};
 
-/// A scan that waits for the values of a join key.
-#[derive(Clone, Debug)]
-pub(super) struct Subscriber {
-    pub(super) column: PhysicalExprRef,
-    /// The key's type, or a narrower integer.
-    pub(super) data_type: DataType,
-    pub(super) schema: SchemaRef,
-    /// How many rows the scan expects to return.
-    pub(super) rows: Option<usize>,
-    filter: Arc<DynamicFilterPhysicalExpr>,
-}
-
-impl Subscriber {
-    pub(super) fn send(&self, condition: PhysicalExprRef) -> Result<()> {
-        self.filter.update(condition)
-    }
+/// How far down a join's filters go in a cluster.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Reach {
+    Stage,
+    /// Into earlier stages too, whose rows go to all workers. Each must have the whole build side.
+    Worker,
 }
 
 /// Comes last, when no other rule will move a join or a scan.
@@ -66,23 +60,7 @@ impl PhysicalOptimizerRule for RouteRuntimeFilters {
         plan: Arc<dyn ExecutionPlan>,
         options: &ConfigOptions,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let route = |node: Arc<dyn ExecutionPlan>| {
-            if let Some(join) = node.downcast_ref::<SharedHashJoinExec>()
-                && self.0.is_enabled(Rule::RuntimeFilters)
-                && ignores_unmatched_probe_rows(&join.spec)
-            {
-                return connect_join(join, options).map(Transformed::yes);
-            }
-            let conditions = self.conditions_of(&node);
-            if conditions.is_empty() {
-                return Ok(Transformed::no(node));
-            }
-            let input = Arc::clone(node.children()[0]);
-            let input = conditions
-                .iter()
-                .try_fold(input, |input, condition| offer(input, condition, options))?;
-            replace_children_if_necessary(node, vec![input]).map(Transformed::yes)
-        };
+        let route = |node| route(node, Reach::Stage, self.0, options).map(Transformed::yes);
         plan.transform_up(route).data()
     }
 
@@ -95,36 +73,59 @@ impl PhysicalOptimizerRule for RouteRuntimeFilters {
     }
 }
 
-impl RouteRuntimeFilters {
-    /// What a node with one input asks of its rows, with values that are not yet known.
-    fn conditions_of(&self, node: &Arc<dyn ExecutionPlan>) -> Vec<PhysicalExprRef> {
-        if let Some(sort) = node.downcast_ref::<SortExec>() {
-            // Moving this filter renumbers only half of a key that shares a column with another.
-            let mut columns = sort
-                .expr()
-                .iter()
-                .flat_map(|key| collect_columns(&key.expr));
-            let is_movable = columns.all_unique() && self.0.is_enabled(Rule::TopN);
-            let mut thresholds = sort.dynamic_expressions_produced();
-            thresholds.retain(|_| is_movable);
-            return thresholds;
-        }
-        let filter = node
-            .downcast_ref::<FilterExec>()
-            .filter(|_| self.0.is_enabled(Rule::RuntimeFilters));
-        let conditions = filter
-            .into_iter()
-            .flat_map(|filter| split_conjunction(filter.predicate()));
-        let has_subquery = |it: &&PhysicalExprRef| {
-            it.exists(|expr| Ok(expr.is::<ScalarSubqueryExpr>()))
-                .unwrap_or(false)
-        };
-        conditions.filter(has_subquery).cloned().collect()
+/// Connects one node, whose inputs are connected already.
+pub(crate) fn route(
+    node: Arc<dyn ExecutionPlan>,
+    reach: Reach,
+    rules: Rules,
+    options: &ConfigOptions,
+) -> Result<Arc<dyn ExecutionPlan>> {
+    if let Some(join) = node.downcast_ref::<SharedHashJoinExec>()
+        && rules.is_enabled(Rule::RuntimeFilters)
+        && ignores_unmatched_probe_rows(&join.spec)
+    {
+        return connect_join(join, reach, options);
     }
+    let conditions = conditions_of(&node, rules);
+    if conditions.is_empty() {
+        return Ok(node);
+    }
+    let input = Arc::clone(node.children()[0]);
+    let input = conditions
+        .iter()
+        .try_fold(input, |input, condition| offer(input, condition, options))?;
+    replace_children_if_necessary(node, vec![input])
+}
+
+/// What a node with one input asks of its rows, with values that are not yet known.
+fn conditions_of(node: &Arc<dyn ExecutionPlan>, rules: Rules) -> Vec<PhysicalExprRef> {
+    if let Some(sort) = node.downcast_ref::<SortExec>() {
+        // Moving this filter renumbers only half of a key that shares a column with another.
+        let mut columns = sort
+            .expr()
+            .iter()
+            .flat_map(|key| collect_columns(&key.expr));
+        let is_movable = columns.all_unique() && rules.is_enabled(Rule::TopN);
+        let mut thresholds = sort.dynamic_expressions_produced();
+        thresholds.retain(|_| is_movable);
+        return thresholds;
+    }
+    let filter = node
+        .downcast_ref::<FilterExec>()
+        .filter(|_| rules.is_enabled(Rule::RuntimeFilters));
+    let conditions = filter
+        .into_iter()
+        .flat_map(|filter| split_conjunction(filter.predicate()));
+    let has_subquery = |it: &&PhysicalExprRef| {
+        it.exists(|expr| Ok(expr.is::<ScalarSubqueryExpr>()))
+            .unwrap_or(false)
+    };
+    conditions.filter(has_subquery).cloned().collect()
 }
 
 fn connect_join(
     join: &SharedHashJoinExec,
+    reach: Reach,
     options: &ConfigOptions,
 ) -> Result<Arc<dyn ExecutionPlan>> {
     let ([left, mut right], mut filters) = (join.inputs(), Vec::new());
@@ -132,7 +133,7 @@ fn connect_join(
         let (mut subscribers, schema) = (Vec::new(), right.schema());
         let data_type = key.data_type(&schema)?;
         if let Some(column) = column_under(key, &schema).filter(|_| can_filter(&data_type)) {
-            right = subscribe(right, column, options, &mut subscribers)?;
+            right = subscribe(right, column, reach, options, &mut subscribers)?;
         }
         filters.push(subscribers);
     }
@@ -146,7 +147,8 @@ fn offer(
     options: &ConfigOptions,
 ) -> Result<Arc<dyn ExecutionPlan>> {
     let mut children: Vec<_> = node.children().into_iter().cloned().collect();
-    if node.fetch().is_some() || collect_columns(condition).is_empty() {
+    if node.fetch().is_some() || node.is_network_boundary() || collect_columns(condition).is_empty()
+    {
         return Ok(node);
     } else if children.is_empty() {
         return Ok(listening(&node, Arc::clone(condition), options)?.unwrap_or(node));
@@ -224,17 +226,27 @@ fn column_under(expr: &PhysicalExprRef, input: &SchemaRef) -> Option<usize> {
 fn subscribe(
     node: Arc<dyn ExecutionPlan>,
     column: usize,
+    reach: Reach,
     options: &ConfigOptions,
     subscribers: &mut Vec<Subscriber>,
 ) -> Result<Arc<dyn ExecutionPlan>> {
     let mut children: Vec<_> = node.children().into_iter().cloned().collect();
-    if node.fetch().is_some() {
+    if node.fetch().is_some() || reach == Reach::Stage && node.is_network_boundary() {
         return Ok(node);
     } else if children.is_empty() {
         return subscribe_scan(node, column, options, subscribers);
     }
+    let earlier = subscribers.len();
     for (child, column) in routes(&node, column) {
-        children[child] = subscribe(Arc::clone(&children[child]), column, options, subscribers)?;
+        let input = Arc::clone(&children[child]);
+        children[child] = subscribe(input, column, reach, options, subscribers)?;
+    }
+    if let Some(mut stage) = Stage::of(&node).cloned() {
+        let filters = subscribers[earlier..]
+            .iter()
+            .map(|it| Arc::clone(&it.filter));
+        stage.awaited.extend(filters);
+        return Ok(stage.over(children));
     }
     replace_children_if_necessary(node, children)
 }
@@ -266,7 +278,7 @@ fn subscribe_scan(
 }
 
 /// The children, and their columns, to which a filter on an output column also applies.
-fn routes(node: &Arc<dyn ExecutionPlan>, column: usize) -> Vec<(usize, usize)> {
+pub(crate) fn routes(node: &Arc<dyn ExecutionPlan>, column: usize) -> Vec<(usize, usize)> {
     let children = node.children();
     let only_child = |expr: &PhysicalExprRef| {
         Vec::from_iter(column_under(expr, &children[0].schema()).map(|at| (0, at)))
@@ -308,11 +320,23 @@ fn routes(node: &Arc<dyn ExecutionPlan>, column: usize) -> Vec<(usize, usize)> {
         || node.is::<CoalescePartitionsExec>()
         || node.is::<CooperativeExec>()
         || node.is::<SortExec>()
+        || moves_rows(node)
     {
         (0..children.len()).map(|child| (child, column)).collect()
     } else {
         Vec::new()
     }
+}
+
+/// Whether it is a part of the way from one stage to the next.
+fn moves_rows(node: &Arc<dyn ExecutionPlan>) -> bool {
+    node.is_network_boundary()
+        || node.is::<BroadcastExec>()
+        || Stage::of(node).is_some()
+        || Share::of(node).is_some()
+        || Pack::of(node).is_some()
+        || Unpack::of(node).is_some()
+        || Keep::of(node).is_some()
 }
 
 /// A filter may only remove rows from a join's result. Removing the partner of a row that an outer

@@ -8,21 +8,18 @@ use std::sync::atomic::Ordering::Relaxed;
 use datafusion::common::Result;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_expr::{EquivalenceProperties, PhysicalExprRef};
-use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
+use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::{
-    DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, Partitioning,
-    PlanProperties,
-};
+use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 use foldhash::HashSet;
 use futures::TryStreamExt;
 
 use super::rows::Subplan;
+use crate::operator::{partitions, unordered};
 
 #[derive(Debug)]
-pub(super) struct SharedSubplanExec {
+pub(crate) struct SharedSubplanExec {
     subplan: Arc<Subplan>,
     /// Whether the subplan is this node's child: see [`reveal`].
     shows_subplan: AtomicBool,
@@ -32,19 +29,16 @@ pub(super) struct SharedSubplanExec {
 
 impl SharedSubplanExec {
     pub fn new(subplan: Arc<Subplan>) -> Self {
-        let partitions = subplan.plan.output_partitioning().partition_count();
-        let properties = PlanProperties::new(
-            EquivalenceProperties::new(subplan.plan.schema()),
-            Partitioning::UnknownPartitioning(partitions),
-            EmissionType::Incremental,
-            Boundedness::Bounded,
-        );
         Self {
+            properties: unordered(subplan.plan.schema(), partitions(&subplan.plan)),
             subplan,
             shows_subplan: AtomicBool::new(false),
-            properties: Arc::new(properties),
             metrics: ExecutionPlanMetricsSet::new(),
         }
+    }
+
+    pub fn subplan(&self) -> &Arc<Subplan> {
+        &self.subplan
     }
 }
 

@@ -18,7 +18,7 @@ use super::merge::Work;
 use super::partitions::Partitions;
 use super::spec::{Grouping, Rows};
 use super::table::Table;
-use crate::physical::arrays::concat_batches;
+use crate::physical::arrays::{batch_of, concat_batches};
 use crate::physical::parallel::each;
 
 /// A table this small stays in the processor's cache, and is never given up.
@@ -71,8 +71,12 @@ pub(super) async fn read_all(
         vec![Work::Emit(all.finish()?, memory)]
     } else if let Some(plan) = &execution.spec.without_input {
         let batches = collect(Arc::clone(plan), Arc::clone(&execution.context)).await?;
-        let emit = |batch| Work::Emit(batch, execution.reservation());
-        batches.into_iter().map(emit).collect()
+        let emit = |batch: RecordBatch| {
+            let (schema, rows) = (execution.spec.output_schema(), batch.num_rows());
+            let batch = batch_of(schema, batch.columns().to_vec(), rows)?;
+            Ok(Work::Emit(batch, execution.reservation()))
+        };
+        batches.into_iter().map(emit).collect::<Result<_>>()?
     } else {
         Vec::new()
     };

@@ -11,7 +11,7 @@ use datafusion::config::ConfigOptions;
 use datafusion::functions_aggregate::count::count_udaf;
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::aggregate::{AggregateExprBuilder, AggregateFunctionExpr};
-use datafusion::physical_expr::expressions::{Column, case, lit};
+use datafusion::physical_expr::expressions::{case, lit};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::aggregates::{
@@ -22,7 +22,7 @@ use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 
 use super::HashAggregateExec;
 use super::spec::{Aggregate, AggregateSpec, Grouping};
-use crate::physical::arrays::batch_of;
+use crate::physical::arrays::{batch_of, columns_of};
 use crate::physical::keys::KeyColumn;
 
 /// Comes before distributions are enforced, so that nothing is repartitioned for the stock pair.
@@ -111,8 +111,10 @@ impl<'a> Stock<'a> {
         let (group_by, functions) = (self.partial.group_expr(), self.partial.aggr_expr());
         let inputs = aggregate_expressions(functions, &AggregateMode::Partial, 0)?;
         let aggregates = functions.iter().zip(inputs).zip(self.partial.filter_expr());
-        let aggregates = aggregates
-            .map(|((function, inputs), filter)| aggregate(function, inputs, filter.clone()));
+        let source = self.partial.input_schema();
+        let aggregates = aggregates.map(|((function, inputs), filter)| {
+            aggregate(function, &source, inputs, filter.clone())
+        });
         let aggregates = aggregates.collect::<Result<Vec<_>>>()?;
         let (input, keys) = (Arc::clone(self.partial.input()), group_by.input_exprs());
         if group_by.has_grouping_set() {
@@ -214,9 +216,10 @@ impl<'a> Stock<'a> {
                 let count = count
                     .schema(Arc::clone(&distinct.state_schema))
                     .alias(function.name());
-                aggregates.push(aggregate(&Arc::new(count.build()?), value, None)?);
+                let count = Arc::new(count.build()?);
+                aggregates.push(aggregate(&count, &distinct.state_schema, value, None)?);
             } else {
-                aggregates.extend(others.next().map(|other| merging(other, &mut states)));
+                aggregates.extend(others.next().map(|other| other.merging(&mut states)));
             }
         }
         self.last_step(
@@ -281,33 +284,18 @@ fn first_step(
 
 fn aggregate(
     function: &Arc<AggregateFunctionExpr>,
+    source: &SchemaRef,
     inputs: Vec<PhysicalExprRef>,
     filter: Option<PhysicalExprRef>,
 ) -> Result<Aggregate> {
     Ok(Aggregate {
         function: Arc::clone(function),
+        source: Arc::clone(source),
         inputs,
         filter,
         merges: false,
         state_columns: function.state_fields()?.len(),
     })
-}
-
-/// The same aggregate, on the next of `states`.
-fn merging(aggregate: &Aggregate, states: &mut impl Iterator<Item = PhysicalExprRef>) -> Aggregate {
-    Aggregate {
-        function: Arc::clone(&aggregate.function),
-        inputs: states.take(aggregate.state_columns).collect(),
-        filter: None,
-        merges: true,
-        state_columns: aggregate.state_columns,
-    }
-}
-
-fn columns_of(schema: &SchemaRef) -> std::vec::IntoIter<PhysicalExprRef> {
-    let fields = schema.fields().iter().enumerate();
-    let columns = fields.map(|(at, field)| Arc::new(Column::new(field.name(), at)) as _);
-    columns.collect::<Vec<_>>().into_iter()
 }
 
 /// What `grouping()` reads for each set, as DataFusion numbers them.

@@ -12,7 +12,7 @@ use datafusion::physical_expr::{GroupsAccumulatorAdapter, PhysicalExprRef};
 use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
 use datafusion::physical_plan::ExecutionPlan;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct AggregateSpec {
     /// Each input row belongs to one group of each set. All sets have the same types. Only the first
     /// is aggregated; the others are there to find distinct keys.
@@ -29,7 +29,7 @@ pub(super) struct AggregateSpec {
 }
 
 /// One grouping set, and those that are made by merging its groups.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Grouping {
     /// False for a finest grouping that is none of the query's sets.
     pub(super) is_result: bool,
@@ -50,9 +50,11 @@ impl Grouping {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Aggregate {
     pub(super) function: Arc<AggregateFunctionExpr>,
+    /// The columns that the function's own arguments name.
+    pub(super) source: SchemaRef,
     pub(super) inputs: Vec<PhysicalExprRef>,
     pub(super) filter: Option<PhysicalExprRef>,
     /// Whether the inputs are states rather than arguments.
@@ -121,6 +123,16 @@ impl AggregateSpec {
 }
 
 impl Aggregate {
+    /// The same aggregate, on the next of `states`.
+    pub(super) fn merging(&self, states: &mut impl Iterator<Item = PhysicalExprRef>) -> Self {
+        Self {
+            inputs: states.take(self.state_columns).collect(),
+            filter: None,
+            merges: true,
+            ..self.clone()
+        }
+    }
+
     fn evaluate(&self, batch: &RecordBatch) -> Result<Input> {
         let arrays = evaluate_expressions_to_arrays(&self.inputs, batch)?;
         let filter = evaluate_expressions_to_arrays(&self.filter, batch)?.pop();

@@ -14,15 +14,17 @@ mod rules;
 mod spec;
 mod spilled;
 mod stream;
+mod wire;
 
 use std::fmt;
 use std::sync::Arc;
 
-use datafusion::common::Result;
 use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::{JoinType, Result};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr_common::physical_expr::fmt_sql;
+use datafusion::physical_plan::joins::utils::build_join_schema;
 use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricsSet};
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, Partitioning,
@@ -32,16 +34,18 @@ use itertools::Itertools;
 use sandbar_common::Rendezvous;
 
 use super::parallel::{SharedStep, share};
-use super::runtime_filters::Subscriber;
+use super::subscriber::Subscriber;
+use crate::Plan;
+use crate::operator::{partitions, unordered};
 use build::Build;
 pub(super) use rules::{CollectBuildSides, ShareHashTables};
-pub(super) use spec::{JoinSpec, NullKeys};
+pub(crate) use spec::{JoinSpec, NullKeys};
 
 #[derive(Clone, Debug)]
-pub(super) struct SharedHashJoinExec {
+pub(crate) struct SharedHashJoinExec {
     left: Arc<dyn ExecutionPlan>,
     right: Arc<dyn ExecutionPlan>,
-    pub(super) spec: Arc<JoinSpec>,
+    pub(crate) spec: Arc<JoinSpec>,
     /// The most rows that a partition returns.
     fetch: Option<usize>,
     /// For each key, the scans that wait for its values. Empty if there are none.
@@ -88,8 +92,35 @@ impl SharedHashJoinExec {
         })
     }
 
-    pub(super) fn inputs(&self) -> [Arc<dyn ExecutionPlan>; 2] {
+    pub(crate) fn inputs(&self) -> [Arc<dyn ExecutionPlan>; 2] {
         [&self.left, &self.right].map(Arc::clone)
+    }
+
+    /// The same join of other inputs, with nothing known of its rows' order.
+    pub(crate) fn over(&self, inputs: [Plan; 2]) -> Plan {
+        Arc::new(Self::unordered(inputs, Arc::clone(&self.spec), self.fetch))
+    }
+
+    fn unordered(inputs: [Plan; 2], spec: Arc<JoinSpec>, fetch: Option<usize>) -> Self {
+        let properties = unordered(Arc::clone(&spec.output.schema), partitions(&inputs[1]));
+        Self::new(inputs, spec, fetch, properties)
+    }
+
+    /// The rows of the second input that have a match in the first.
+    pub(crate) fn semi(
+        inputs: [Plan; 2],
+        on: Vec<(PhysicalExprRef, PhysicalExprRef)>,
+        null_keys: NullKeys,
+    ) -> Result<Plan> {
+        let ([left, right], kind) = (inputs.each_ref().map(|it| it.schema()), JoinType::RightSemi);
+        let (_, origins) = build_join_schema(&left, &right, &kind);
+        let spec = JoinSpec::new(kind, on, null_keys, (right, origins), None, &left)?;
+        Ok(Arc::new(Self::unordered(inputs, Arc::new(spec), None)))
+    }
+
+    /// Lets the stages that wait for this join's filters go on, with whatever it has sent.
+    fn release_scans(&self) {
+        self.filters.iter().flatten().for_each(Subscriber::release);
     }
 }
 
@@ -176,7 +207,14 @@ impl ExecutionPlan for SharedHashJoinExec {
             ..self.clone()
         };
         let partitions = self.properties.partitioning.partition_count();
-        let begin = || share(Build::new(detached(), Arc::clone(&context)));
+        let begin = || {
+            let (join, context) = (detached(), Arc::clone(&context));
+            share(async move {
+                let build = Build::new(join.clone(), context).await;
+                join.release_scans();
+                build
+            })
+        };
         let build = self.build.join(partition, partitions, begin);
         Ok(stream::join_stream(detached(), build, partition, context))
     }

@@ -15,7 +15,7 @@ use sandbar_columnar::{Bloom, KeyFilter, narrow};
 use super::index::{BuildKeys, Index, bitmap_of};
 use crate::physical::keys::bounds;
 use crate::physical::parallel::each_range;
-use crate::physical::runtime_filters::Subscriber;
+use crate::physical::subscriber::Subscriber;
 
 /// Up to this many keys are listed, so that files and row groups can be pruned by each.
 const MAX_LISTED_KEYS: usize = 128;

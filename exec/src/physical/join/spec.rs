@@ -9,7 +9,7 @@ use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::joins::HashJoinExec;
-use datafusion::physical_plan::joins::utils::{ColumnIndex, build_join_schema};
+use datafusion::physical_plan::joins::utils::{ColumnIndex, JoinFilter, build_join_schema};
 
 use crate::physical::keys::{can_be_comparable, comparable};
 
@@ -44,8 +44,10 @@ pub(crate) struct JoinSpec {
     pub(crate) null_keys: NullKeys,
     /// The input column of each output column.
     pub(crate) origins: Vec<ColumnIndex>,
-    pub(super) output: Layout,
     /// What a pair must pass besides having equal keys.
+    pub(super) filter: Option<JoinFilter>,
+    pub(super) output: Layout,
+    /// That filter, and where its columns come from.
     pub(super) residual: Option<(PhysicalExprRef, Layout)>,
     /// What is kept of each build row.
     pub(super) stored: Vec<(PhysicalExprRef, DataType)>,
@@ -89,12 +91,25 @@ impl JoinSpec {
         if let Some(projection) = &stock.projection {
             origins = projection.iter().map(|at| origins[*at].clone()).collect();
         }
-        let schema = stock.schema();
+        let (schema, filter) = (stock.schema(), stock.filter().cloned());
+        Self::new(join_type, on, null_keys, (schema, origins), filter, &left)
+    }
+
+    /// `origins` has the input column of each of `schema`'s, and `left` is the build side's schema.
+    pub(super) fn new(
+        join_type: JoinType,
+        on: Vec<(PhysicalExprRef, PhysicalExprRef)>,
+        null_keys: NullKeys,
+        (schema, origins): (SchemaRef, Vec<ColumnIndex>),
+        filter: Option<JoinFilter>,
+        left: &SchemaRef,
+    ) -> Result<Self> {
         let mut spec = Self {
             join_type,
             on: on.clone(),
             null_keys,
             origins: origins.clone(),
+            filter: filter.clone(),
             output: Layout {
                 schema,
                 sources: Vec::new(),
@@ -104,12 +119,12 @@ impl JoinSpec {
             build_keys: Vec::new(),
         };
         for (key, _) in &on {
-            let at = spec.store(key, &left)?;
+            let at = spec.store(key, left)?;
             spec.build_keys.push(at);
         }
-        spec.output.sources = spec.sources(&origins, &left, join_type == JoinType::Inner)?;
-        if let Some(filter) = stock.filter() {
-            let sources = spec.sources(filter.column_indices(), &left, true)?;
+        spec.output.sources = spec.sources(&origins, left, join_type == JoinType::Inner)?;
+        if let Some(filter) = filter {
+            let sources = spec.sources(filter.column_indices(), left, true)?;
             let schema = Arc::clone(filter.schema());
             spec.residual = Some((Arc::clone(filter.expression()), Layout { schema, sources }));
         }
@@ -182,7 +197,7 @@ impl JoinSpec {
     }
 
     /// Whether some of the result comes from the build rows, once all probing is over.
-    pub(super) fn emits_leftovers(&self) -> bool {
+    pub(crate) fn emits_leftovers(&self) -> bool {
         use JoinType::{Full, Left, LeftAnti, LeftMark, LeftSemi};
         matches!(self.join_type, Left | Full | LeftSemi | LeftAnti | LeftMark)
     }

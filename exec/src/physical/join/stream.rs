@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::buffer::BooleanBuffer;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{DataFusionError, Result};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::ExecutionPlanProperties;
@@ -104,6 +105,12 @@ fn in_memory(
         _ => build.rows == 0 && !join.spec.keeps_unmatched_probe_rows(),
     };
     if is_empty {
+        // The joins beneath will not run here, and may on other workers.
+        join.right.apply(|node| {
+            let join = node.downcast_ref::<SharedHashJoinExec>();
+            join.inspect(|join| join.release_scans());
+            Ok(TreeNodeRecursion::Continue)
+        })?;
         return Ok(stream::empty().boxed());
     }
     let probe = join.right.execute(partition, Arc::clone(&context))?;

@@ -7,10 +7,13 @@ use arrow::datatypes::{DataType, Field, Schema};
 use arrow::row::{RowConverter, SortField};
 use datafusion::common::utils::normalize_float_zero;
 use datafusion::common::{Result, ScalarValue};
-use datafusion::logical_expr::{ColumnarValue, Volatility, create_udf};
+use datafusion::logical_expr::{ColumnarValue, SimpleScalarUDF, Volatility, create_udf};
 use datafusion::physical_expr::{PhysicalExprRef, ScalarFunctionExpr};
 
 use super::KeyColumn;
+
+const UNSIGNED_ZERO: &str = "unsigned_zero";
+const BYTES_OF: &str = "bytes_of";
 
 pub(crate) fn can_be_comparable(data_type: &DataType) -> bool {
     KeyColumn::supports(data_type)
@@ -22,11 +25,11 @@ pub(crate) fn comparable(key: &PhysicalExprRef, input: &Schema) -> Result<Physic
     type Conversion = fn(&ArrayRef) -> Result<ArrayRef>;
     let from = key.data_type(input)?;
     let (name, to, convert): (_, _, Conversion) = if from.is_floating() {
-        ("unsigned_zero", from.clone(), |it| {
+        (UNSIGNED_ZERO, from.clone(), |it| {
             Ok(normalize_float_zero(it))
         })
     } else if !KeyColumn::supports(&from) {
-        ("bytes_of", DataType::BinaryView, bytes_of)
+        (BYTES_OF, DataType::BinaryView, bytes_of)
     } else {
         return Ok(Arc::clone(key));
     };
@@ -42,6 +45,14 @@ pub(crate) fn comparable(key: &PhysicalExprRef, input: &Schema) -> Result<Physic
     let arguments = vec![Arc::clone(key)];
     let call = ScalarFunctionExpr::new(name, Arc::new(function), arguments, field, Arc::default());
     Ok(Arc::new(call))
+}
+
+/// The key that [`comparable`] made this of, if it changed it.
+pub(crate) fn made_comparable(expr: &PhysicalExprRef) -> Option<&PhysicalExprRef> {
+    let call = expr.downcast_ref::<ScalarFunctionExpr>()?;
+    let is_ours = call.fun().inner().is::<SimpleScalarUDF>()
+        && [UNSIGNED_ZERO, BYTES_OF].contains(&call.name());
+    call.args().first().filter(|_| is_ours)
 }
 
 fn bytes_of(values: &ArrayRef) -> Result<ArrayRef> {

@@ -1,0 +1,221 @@
+//! Chooses how a join's two sides meet: the build side goes to every worker, or both are shuffled.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Schema};
+use datafusion::common::{JoinType, Result};
+use datafusion::physical_expr::PhysicalExprRef;
+use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
+use datafusion::physical_plan::joins::{
+    CrossJoinExec, HashJoinExec, NestedLoopJoinExec, PartitionMode,
+};
+use datafusion::physical_plan::{ExecutionPlanProperties, Partitioning};
+use datafusion_distributed::NetworkShuffleExec;
+
+use super::exchange::positions;
+use super::place::{Placed, Placer, Spread};
+use crate::Plan;
+use crate::Rule;
+use crate::logical::JoinRows;
+use crate::physical::arrays::columns_of;
+use crate::physical::runtime_filters::Reach;
+use crate::physical::{HashAggregateExec, NullKeys, SharedHashJoinExec};
+
+// What a row costs, in nanoseconds, besides one for each of its bytes that is sent.
+const BUILD: f64 = 25.0;
+const SHUFFLE: f64 = 20.0;
+/// To send a key to one worker, and to filter by it there.
+const KEY: f64 = 8.0;
+/// Of the stages that a shuffled join has more, on each worker.
+const STAGES: f64 = 1e6;
+/// The share of a row's bytes that is left once it is packed.
+const PACKED: f64 = 0.5;
+
+fn width(schema: &Schema) -> f64 {
+    let width = |data_type: &DataType| match data_type.primitive_width() {
+        Some(width) => width,
+        None if data_type.is_nested() => 128,
+        None => 32,
+    };
+    let widths = schema.fields().iter().map(|it| width(it.data_type()));
+    widths.sum::<usize>() as f64
+}
+
+/// Whether the plan above may count on the order of these rows, or on their partitions.
+fn is_arranged(plan: &Plan) -> bool {
+    let is_mixed = plan.is::<HashAggregateExec>() || plan.is::<CoalescePartitionsExec>();
+    plan.output_ordering().is_some()
+        || matches!(plan.output_partitioning(), Partitioning::Hash(..))
+        || !is_mixed && plan.children().pop().is_some_and(is_arranged)
+}
+
+impl Placer<'_> {
+    /// `None` if it is better joined on the coordinator.
+    pub fn join(
+        &mut self,
+        join: &SharedHashJoinExec,
+        build: Placed,
+        probe: Spread,
+    ) -> Result<Option<Spread>> {
+        let ([left, right], spec) = (join.inputs(), &join.spec);
+        let (build_keys, probe_keys): (Vec<_>, Vec<_>) = spec.on.iter().cloned().unzip();
+        let rows = self.layout.sizes.join(&build_keys[0], &probe_keys[0]);
+        let rows = rows.unwrap_or(JoinRows {
+            build: match &build {
+                Placed::Workers(build) => build.rows,
+                Placed::Coordinator(_) => 0.0,
+            },
+            probe: probe.rows,
+            matched: probe.rows,
+        });
+        // A build row that nothing matches on one worker may have its match on another.
+        let may_broadcast = !spec.emits_leftovers() || self.layout.workers == 1;
+        let must_broadcast = self.layout.workers == 1
+            || may_broadcast && (spec.null_keys == NullKeys::Unknown || is_arranged(&right));
+        let fits = rows.build * width(&left.schema()) <= self.layout.max_broadcast as f64;
+        let build = match build {
+            Placed::Coordinator(_) if may_broadcast && fits => build,
+            Placed::Coordinator(_) => return Ok(None),
+            Placed::Workers(_) if must_broadcast => build,
+            Placed::Workers(build) => {
+                let sides = [(&build, &build_keys), (&probe, &probe_keys)];
+                let are_placed =
+                    sides.map(|(side, keys)| side.keys.is_some() && side.keys == positions(keys));
+                let shuffle = self.plan_shuffle(join, rows, are_placed);
+                if !(may_broadcast && fits && self.broadcast_cost(&left, rows) <= shuffle.cost) {
+                    return self.shuffled(join, [build, probe], shuffle).map(Some);
+                }
+                Placed::Workers(build)
+            }
+        };
+        let build = self.everywhere(build, &left)?;
+        let plan = join.over([&build, &probe].map(|side| Arc::clone(&side.plan)));
+        let plan = self.routed(plan, Reach::Worker)?;
+        Ok(Some(Spread {
+            keys: probe.keys_in(&plan, 1),
+            ..Spread::over(plan, [&build, &probe])
+        }))
+    }
+
+    fn broadcast_cost(&self, build: &Plan, rows: JoinRows) -> f64 {
+        let copies = (self.layout.workers - 1) as f64;
+        rows.build * copies * (BUILD + PACKED * width(&build.schema()))
+    }
+
+    fn plan_shuffle(
+        &self,
+        join: &SharedHashJoinExec,
+        rows: JoinRows,
+        are_placed: [bool; 2],
+    ) -> Shuffle {
+        let [build, probe] = join.inputs().map(|side| SHUFFLE + width(&side.schema()));
+        let (workers, spec) = (self.layout.workers as f64, &join.spec);
+        let unless_placed = |side: usize, cost: f64| if are_placed[side] { 0.0 } else { cost };
+        let plain = unless_placed(0, rows.build * build) + unless_placed(1, rows.probe * probe);
+        let reduced = rows.build * (build + workers * KEY) + unless_placed(1, rows.matched * probe);
+        let key_bytes = rows.build * (spec.on.len() * size_of::<i64>()) as f64;
+        let is_reduced = reduced < plain
+            && key_bytes <= self.layout.max_broadcast as f64
+            && !spec.keeps_unmatched_probe_rows()
+            && spec
+                .on
+                .iter()
+                .all(|(key, _)| positions(std::slice::from_ref(key)).is_some())
+            && self.layout.rules.is_enabled(Rule::RuntimeFilters);
+        Shuffle {
+            cost: workers * STAGES + if is_reduced { reduced } else { plain },
+            are_placed,
+            is_reduced,
+        }
+    }
+
+    fn shuffled(
+        &mut self,
+        join: &SharedHashJoinExec,
+        [mut build, mut probe]: [Spread; 2],
+        shuffle: Shuffle,
+    ) -> Result<Spread> {
+        let (build_keys, probe_keys): (Vec<_>, Vec<_>) = join.spec.on.iter().cloned().unzip();
+        if shuffle.is_reduced {
+            let columns = positions(&build_keys).unwrap_or_default();
+            let (keep, kept) = self.keep(&build.plan, columns, true)?;
+            build.plan = keep;
+            probe = self.reduced(probe, &probe_keys, kept, join.spec.null_keys)?;
+        }
+        // A probe side starts once a worker has all its build rows. If those come by a shuffle,
+        // every worker has by then kept its keys.
+        if shuffle.is_reduced || !shuffle.are_placed[0] {
+            build = self.shuffle(build, &build_keys)?;
+        }
+        if !shuffle.are_placed[1] {
+            probe = self.shuffle(probe, &probe_keys)?;
+        }
+        let plan = join.over([&build, &probe].map(|side| Arc::clone(&side.plan)));
+        let plan = self.routed(plan, Reach::Stage)?;
+        Ok(Spread {
+            keys: probe.keys_in(&plan, 1).or_else(|| build.keys_in(&plan, 0)),
+            ..Spread::over(plan, [&build, &probe])
+        })
+    }
+
+    /// Only the probe rows that have one of the `kept` keys, which also reach their scans.
+    fn reduced(
+        &mut self,
+        probe: Spread,
+        keys: &[PhysicalExprRef],
+        kept: Plan,
+        null_keys: NullKeys,
+    ) -> Result<Spread> {
+        let on = columns_of(&kept.schema())
+            .zip(keys.iter().cloned())
+            .collect();
+        let all_keys = self.broadcast(Spread::over(kept, []))?;
+        probe.map(|probe| {
+            let semi = SharedHashJoinExec::semi([all_keys.plan, probe], on, null_keys)?;
+            self.routed(semi, Reach::Worker)
+        })
+    }
+
+    /// One of DataFusion's. `None` if it must run on the coordinator.
+    pub fn stock_join(
+        &mut self,
+        node: &Plan,
+        build: Placed,
+        probe: Spread,
+    ) -> Result<Option<Spread>> {
+        use JoinType::{Inner, Right, RightAnti, RightMark, RightSemi};
+        let hash = node.downcast_ref::<HashJoinExec>();
+        let join_type = match (hash, node.downcast_ref::<NestedLoopJoinExec>()) {
+            (Some(join), _) if join.null_aware => return Ok(None),
+            (Some(join), _) => join.join_type,
+            (_, Some(join)) => *join.join_type(),
+            _ if node.is::<CrossJoinExec>() => Inner,
+            _ => return Ok(None),
+        };
+        let build = if hash.is_some_and(|join| join.mode == PartitionMode::Partitioned) {
+            // Both are fresh from a shuffle, or one might only have been repartitioned in place.
+            let is_shuffled = |side: &Spread| side.plan.is::<NetworkShuffleExec>();
+            match build {
+                Placed::Workers(build) if is_shuffled(&build) && is_shuffled(&probe) => build,
+                _ => return Ok(None),
+            }
+        } else if matches!(join_type, Inner | Right | RightSemi | RightAnti | RightMark) {
+            let build = self.everywhere(build, node.children()[0])?;
+            build.map(|plan| Ok(Arc::new(CoalescePartitionsExec::new(plan))))?
+        } else {
+            return Ok(None);
+        };
+        let inputs = [&build, &probe].map(|side| Arc::clone(&side.plan));
+        let plan = self.rebuilt(node, inputs.into(), Reach::Stage)?;
+        Ok(Some(Spread::over(plan, [&build, &probe])))
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Shuffle {
+    cost: f64,
+    /// Whether each side is on its keys' workers already.
+    are_placed: [bool; 2],
+    /// Whether the build side's keys are broadcast first, to thin the probe side.
+    is_reduced: bool,
+}
