@@ -126,7 +126,7 @@ impl Snapshot {
             .await
     }
 
-    async fn read_log<T: Send + 'static>(
+    pub(super) async fn read_log<T: Send + 'static>(
         &self,
         read: impl Fn(SnapshotRef, &dyn Engine) -> DeltaResult<T> + Copy + Send + 'static,
     ) -> Result<T> {

@@ -22,28 +22,43 @@ pub(super) struct Definition {
 }
 
 impl Definition {
-    /// The definition that the first of `commits` found. Version 0 found none, and replaces this.
+    /// The definition that the first of `commits` found.
     pub(super) async fn before(
         commits: &[Commit],
         latest: &Arc<Snapshot>,
         last: &Snapshot,
     ) -> Result<Self> {
-        let redefines = |commit: &Commit| commit.metadata.is_some() || commit.protocol.is_some();
-        let table = match commits.first() {
-            Some(first) if first.version > 0 && commits.iter().any(redefines) => {
-                // The later of two equal definitions is the likelier to have survived log cleanup.
-                let version = first.version - u64::from(redefines(first));
-                let snapshot = latest.version_for_changes(version).await?;
-                snapshot.kernel().table_configuration().clone()
+        match commits.first() {
+            Some(first) if commits.iter().any(redefines) => {
+                Self::found_by(first, latest, last).await
             }
-            _ => last.kernel().table_configuration().clone(),
-        };
-        Ok(Self::new(table, last))
+            _ => Ok(Self::of(last, last)),
+        }
+    }
+
+    /// Version 0 found none, and replaces the one that this gives.
+    pub(super) async fn found_by(
+        commit: &Commit,
+        latest: &Arc<Snapshot>,
+        last: &Snapshot,
+    ) -> Result<Self> {
+        if commit.version == 0 {
+            return Ok(Self::of(last, last));
+        }
+        // The later of two equal definitions is the likelier to have survived log cleanup.
+        let version = commit.version - u64::from(redefines(commit));
+        let snapshot = latest.version_for_changes(version).await?;
+        Ok(Self::of(&snapshot, last))
+    }
+
+    /// The same, for a feed that now has the columns of `last`.
+    pub(super) fn shown_as(self, last: &Snapshot) -> Self {
+        Self::new(self.table, last)
     }
 
     /// `None` if `commit` leaves the definition as it is.
     pub(super) fn after(&self, commit: &Commit, last: &Snapshot) -> Result<Option<Self>> {
-        if commit.metadata.is_none() && commit.protocol.is_none() {
+        if !redefines(commit) {
             return Ok(None);
         }
         let (version, location) = (commit.version, last.location());
@@ -73,6 +88,10 @@ impl Definition {
         Ok(())
     }
 
+    fn of(snapshot: &Snapshot, last: &Snapshot) -> Self {
+        Self::new(snapshot.kernel().table_configuration().clone(), last)
+    }
+
     fn new(table: TableConfiguration, last: &Snapshot) -> Self {
         let versions = Versions {
             old: &table,
@@ -100,6 +119,10 @@ impl Definition {
         table.ensure_operation_supported(Operation::Scan)?;
         Ok(table)
     }
+}
+
+pub(super) fn redefines(commit: &Commit) -> bool {
+    commit.metadata.is_some() || commit.protocol.is_some()
 }
 
 fn to_metadata(action: &MetadataAction) -> DeltaResult<Metadata> {

@@ -17,8 +17,11 @@ use crate::delta::files::DataFile;
 use crate::delta::history::{CONCURRENT_COMMITS, Commit, CommitInfo, FileAction, LogListing};
 use crate::delta::snapshot::Snapshot;
 
-const INSERT: Option<&str> = Some("insert");
+pub(super) const INSERT: Option<&str> = Some("insert");
 const DELETE: Option<&str> = Some("delete");
+
+/// Each with the type of its changes, as in [`ChangedFile`].
+type Files = Vec<(DataFile, Option<&'static str>)>;
 
 pub(super) struct ChangedFile {
     pub(super) file: DataFile,
@@ -41,42 +44,28 @@ pub(super) async fn list(
     for commit in &commits {
         let next = definition.after(commit, last)?;
         let (old, new) = (&definition, next.as_ref().unwrap_or(&definition));
-        let files = if !commit.change_files.is_empty() {
-            let files = commit.change_files.iter();
-            files.map(|it| (it.to_file(&commit.info), None)).collect()
-        } else if is_merge_without_effect(&commit.info) {
-            Vec::new()
-        } else {
+        let files = match recorded(commit) {
+            Some(files) => files,
             // Without the feed, a writer removes files whose rows it only copies to others.
-            if !new.records_changes() && commit.removes.iter().any(changes_data) {
-                bail!(
-                    InvalidFunctionArgument,
-                    "Change Data Feed is not enabled at version {}. \
-                     Version contains 'remove' entries without 'cdc' entries",
-                    commit.version
-                );
-            }
-            derive(commit, &added)?
+            None if !new.records_changes() && removal(commit).is_some() => bail!(
+                InvalidFunctionArgument,
+                "Change Data Feed is not enabled at version {}. \
+                 Version contains 'remove' entries without 'cdc' entries",
+                commit.version
+            ),
+            None => derive(commit, &added)?,
         };
-        for (file, change_type) in files {
-            let written_under = if change_type == DELETE { old } else { new };
-            written_under.ensure_readable(commit.version)?;
-            file.ensure_confined(latest.table())?;
-            let (version, time) = (commit.version, commit.info.time);
-            changed.push(ChangedFile {
-                file,
-                change_type,
-                version,
-                time,
-            });
-        }
+        changed.extend(checked(files, commit, [old, new], latest)?);
         added.record(commit);
         definition = next.unwrap_or(definition);
     }
     Ok(changed)
 }
 
-async fn read_commits(latest: &Snapshot, versions: RangeInclusive<u64>) -> Result<Vec<Commit>> {
+pub(super) async fn read_commits(
+    latest: &Snapshot,
+    versions: RangeInclusive<u64>,
+) -> Result<Vec<Commit>> {
     let (table, first) = (latest.table(), *versions.start());
     let reads = stream::iter(versions).map(|version| Commit::read(table, version));
     let mut reads = pin!(reads.buffered(CONCURRENT_COMMITS));
@@ -103,30 +92,85 @@ async fn read_commits(latest: &Snapshot, versions: RangeInclusive<u64>) -> Resul
     Ok(commits)
 }
 
-/// The changes of a commit that has no change files.
-fn derive(commit: &Commit, added: &AddedFiles) -> Result<Vec<(DataFile, Option<&'static str>)>> {
-    let adds = || commit.adds.iter().filter(|it| changes_data(it));
-    let removes = || commit.removes.iter().filter(|it| changes_data(it));
-    let add_of: HashMap<_, _> = adds().map(|add| (&add.path, add)).collect();
-    let remove_of: HashMap<_, _> = removes().map(|remove| (&remove.path, remove)).collect();
-    // The rows that a file has on one side of the commit, and lacks on the other. They keep that
-    // side's statistics, since the other's need not cover them.
-    let difference = |mut file: DataFile, other_side: Option<&&FileAction>| {
-        if let Some(other) = other_side {
-            file.only = Some(other.deletion_vector.clone()?);
-        }
-        Some(file)
+/// `old` and `new` are the table's definitions before and after the commit.
+pub(super) fn checked(
+    files: Files,
+    commit: &Commit,
+    [old, new]: [&Definition; 2],
+    latest: &Snapshot,
+) -> Result<Vec<ChangedFile>> {
+    let (version, time) = (commit.version, commit.info.time);
+    let check = |(file, change_type): (DataFile, Option<&'static str>)| {
+        let written_under = if change_type == DELETE { old } else { new };
+        written_under.ensure_readable(version)?;
+        file.ensure_confined(latest.table())?;
+        Ok(ChangedFile {
+            file,
+            change_type,
+            version,
+            time,
+        })
     };
-    let mut files = Vec::new();
-    for remove in removes() {
+    files.into_iter().map(check).collect()
+}
+
+/// The changes of a commit that says what they are.
+pub(super) fn recorded(commit: &Commit) -> Option<Files> {
+    let files = commit.change_files.iter();
+    let files = Vec::from_iter(files.map(|it| (it.to_file(&commit.info), None)));
+    (!files.is_empty() || is_merge_without_effect(&commit.info)).then_some(files)
+}
+
+/// The changes of any other commit.
+pub(super) fn derive(commit: &Commit, added: &AddedFiles) -> Result<Files> {
+    let (add_of, mut files) = (by_path(&commit.adds), Vec::new());
+    for remove in commit.removes.iter().filter(|it| changes_data(it)) {
         let deleted = difference(added.removed_by(remove, commit)?, add_of.get(&remove.path));
         files.extend(deleted.map(|file| (file, DELETE)));
     }
-    for add in adds() {
-        let inserted = difference(add.to_file(&commit.info), remove_of.get(&add.path));
-        files.extend(inserted.map(|file| (file, INSERT)));
-    }
+    files.extend(inserted(commit));
     Ok(files)
+}
+
+pub(super) fn inserted(commit: &Commit) -> Files {
+    let remove_of = by_path(&commit.removes);
+    let adds = commit.adds.iter().filter(|it| changes_data(it));
+    let files = adds.filter_map(|it| difference(it.to_file(&commit.info), remove_of.get(&it.path)));
+    files.map(|file| (file, INSERT)).collect()
+}
+
+pub(super) enum Removal {
+    Alone,
+    WithNewRows,
+}
+
+/// `None` if the commit removes no rows. A file that only gets a larger deletion vector adds none.
+pub(super) fn removal(commit: &Commit) -> Option<Removal> {
+    let remove_of = by_path(&commit.removes);
+    let gone = |file: &FileAction| file.deletion_vector.as_ref().map(|it| it.cardinality);
+    let has_new_rows = |add: &FileAction| {
+        let before = remove_of.get(&add.path);
+        changes_data(add) && before.is_none_or(|before| gone(add) <= gone(before))
+    };
+    (!remove_of.is_empty()).then(|| match commit.adds.iter().any(has_new_rows) {
+        true => Removal::WithNewRows,
+        false => Removal::Alone,
+    })
+}
+
+/// The rows that a file has on one side of the commit, and lacks on the other. They keep that
+/// side's statistics, since the other's need not cover them.
+fn difference(mut file: DataFile, other_side: Option<&&FileAction>) -> Option<DataFile> {
+    if let Some(other) = other_side {
+        file.only = Some(other.deletion_vector.clone()?);
+    }
+    Some(file)
+}
+
+/// Those that change rows.
+fn by_path(actions: &[FileAction]) -> HashMap<&String, &FileAction> {
+    let actions = actions.iter().filter(|it| changes_data(it));
+    actions.map(|action| (&action.path, action)).collect()
 }
 
 fn changes_data(action: &FileAction) -> bool {
@@ -145,13 +189,13 @@ fn is_merge_without_effect(info: &CommitInfo) -> bool {
 }
 
 /// Supplies the size and partition values that a `remove` may leave out, as Trino's do.
-struct AddedFiles<'a> {
+pub(super) struct AddedFiles<'a> {
     /// By path: the files that such a `remove` names, once their `add` has been seen.
     wanted: HashMap<&'a str, Option<Arc<DataFile>>>,
 }
 
 impl<'a> AddedFiles<'a> {
-    async fn new(latest: &Arc<Snapshot>, commits: &'a [Commit]) -> Result<Self> {
+    pub(super) async fn new(latest: &Arc<Snapshot>, commits: &'a [Commit]) -> Result<Self> {
         let mut wanted = HashMap::default();
         let derived = commits
             .iter()

@@ -2,10 +2,12 @@
 //!
 //! [`range`] finds the commits and [`files`] the files that hold their changes, each under a
 //! [`definition`] of the table whose columns must fit those of the range's last version. The
-//! ordinary scan reads the files, so a feed is pruned, shared out and cached like a table.
+//! ordinary scan reads the files, so a feed is pruned, shared out and cached like a table. A
+//! [`Follower`] does the same for one commit after another.
 
 mod definition;
 mod files;
+mod follower;
 mod range;
 #[cfg(test)]
 mod tests;
@@ -16,12 +18,14 @@ use arrow::array::{ArrayRef, Int64Array, StringViewArray, TimestampMicrosecondAr
 use arrow::datatypes::{DataType, Field, SchemaRef};
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::ScalarValue;
 use datafusion::error::Result as PlanResult;
-use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
+use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType, col, lit};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::union::UnionExec;
 use sandbar_common::{Result, bail};
 
+pub use follower::{FollowStart, Follower, Ignore};
 pub use range::{ChangeRange, ChangeStart};
 
 use super::files::FileSet;
@@ -39,25 +43,46 @@ impl Snapshot {
     pub async fn changes(self: &Arc<Self>, range: ChangeRange) -> Result<Arc<dyn TableProvider>> {
         let versions = range.resolve(self).await?;
         let last = self.version_for_changes(*versions.end()).await?;
-        for name in [CHANGE_TYPE, COMMIT_VERSION, COMMIT_TIMESTAMP] {
-            if last.schema().column_with_name(name).is_some() {
-                bail!(
-                    NotSupported,
-                    "The table at {} has a column named {name}, which the change feed needs",
-                    self.location()
-                );
-            }
-        }
+        ensure_names_are_free(&last)?;
         let files = files::list(self, &last, versions).await?;
-        let (recorded, derived): (Vec<_>, Vec<_>) = files
-            .into_iter()
-            .partition(|file| file.change_type.is_none());
-        let scan = |files| scan_of(&last, files);
-        Ok(match (recorded.is_empty(), derived.is_empty()) {
-            (true, _) => Arc::new(scan(derived)),
-            (_, true) => Arc::new(scan(recorded)),
-            _ => Arc::new(BothScans([scan(recorded), scan(derived)])),
-        })
+        Ok(provider_of(&last, files, true))
+    }
+}
+
+fn ensure_names_are_free(table: &Snapshot) -> Result<()> {
+    for name in [CHANGE_TYPE, COMMIT_VERSION, COMMIT_TIMESTAMP] {
+        if table.schema().column_with_name(name).is_some() {
+            bail!(
+                NotSupported,
+                "The table at {} has a column named {name}, which the change feed needs",
+                table.location()
+            );
+        }
+    }
+    Ok(())
+}
+
+/// Unless it `shows_removals`, change files give only the rows that have come to be.
+fn provider_of(
+    table: &Arc<Snapshot>,
+    files: Vec<ChangedFile>,
+    shows_removals: bool,
+) -> Arc<dyn TableProvider> {
+    let (recorded, derived): (Vec<_>, Vec<_>) = files
+        .into_iter()
+        .partition(|file| file.change_type.is_none());
+    let scan = |files| scan_of(table, files);
+    match (recorded.is_empty(), derived.is_empty()) {
+        (true, _) => Arc::new(scan(derived)),
+        (_, true) if shows_removals => Arc::new(scan(recorded)),
+        _ => {
+            let is =
+                |name: &str| col(CHANGE_TYPE).eq(lit(ScalarValue::Utf8View(Some(name.into()))));
+            Arc::new(BothScans {
+                scans: [scan(recorded), scan(derived)],
+                filter: (!shows_removals).then(|| is("insert").or(is("update_postimage"))),
+            })
+        }
     }
 }
 
@@ -88,12 +113,15 @@ fn scan_of(snapshot: &Arc<Snapshot>, files: Vec<ChangedFile>) -> DeltaProvider {
 
 /// The scans of change files and of data files, which differ in where `_change_type` comes from.
 #[derive(Debug)]
-struct BothScans([DeltaProvider; 2]);
+struct BothScans {
+    scans: [DeltaProvider; 2],
+    filter: Option<Expr>,
+}
 
 #[async_trait]
 impl TableProvider for BothScans {
     fn schema(&self) -> SchemaRef {
-        self.0[0].schema()
+        self.scans[0].schema()
     }
 
     fn table_type(&self) -> TableType {
@@ -104,7 +132,7 @@ impl TableProvider for BothScans {
         &self,
         filters: &[&Expr],
     ) -> PlanResult<Vec<TableProviderFilterPushDown>> {
-        self.0[0].supports_filters_pushdown(filters)
+        self.scans[0].supports_filters_pushdown(filters)
     }
 
     async fn scan(
@@ -114,9 +142,10 @@ impl TableProvider for BothScans {
         filters: &[Expr],
         limit: Option<usize>,
     ) -> PlanResult<Arc<dyn ExecutionPlan>> {
+        let filters = Vec::from_iter(filters.iter().chain(&self.filter).cloned());
         let mut scans = Vec::new();
-        for part in &self.0 {
-            scans.push(part.scan(session, projection, filters, limit).await?);
+        for part in &self.scans {
+            scans.push(part.scan(session, projection, &filters, limit).await?);
         }
         UnionExec::try_new(scans)
     }

@@ -68,6 +68,10 @@ pub(super) fn change_file(file: &DataFile, schema: &TableSchema) -> Value {
     json!({"cdc": describe(file, schema, false)})
 }
 
+pub(super) fn app_version(app_id: &str, version: i64, now: i64) -> Value {
+    json!({"txn": {"appId": app_id, "version": version, "lastUpdated": now}})
+}
+
 /// `action` is the body of an `add` or a `remove`.
 pub(super) fn track(action: &mut Value, tracking: RowTracking) {
     action["baseRowId"] = tracking.first_row_id.into();

@@ -3,7 +3,7 @@
 //! It may if it would have done the same with the rival's commit before it. Under the default
 //! isolation, `WriteSerializable`, a rival that only appended may also count as coming after it.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use arrow::row::{RowConverter, SortField};
@@ -109,6 +109,7 @@ pub(super) struct ConflictCheck<'a> {
     view: &'a Arc<Snapshot>,
     reads: &'a Reads,
     changes: &'a Changes,
+    app_versions: &'a BTreeMap<String, i64>,
     /// Whether even a rival that read nothing has to be ordered before us.
     minds_appends: bool,
     /// The paths that we read or remove. Few commits meet a rival that removes any file.
@@ -122,12 +123,14 @@ impl<'a> ConflictCheck<'a> {
         view: &'a Arc<Snapshot>,
         reads: &'a Reads,
         changes: &'a Changes,
+        app_versions: &'a BTreeMap<String, i64>,
         minds_appends: bool,
     ) -> Self {
         Self {
             view,
             reads,
             changes,
+            app_versions,
             minds_appends,
             needed: None,
             highest_row_id: None,
@@ -136,7 +139,10 @@ impl<'a> ConflictCheck<'a> {
 
     pub(super) fn admit(&mut self, rival: &Commit) -> Result<()> {
         let domain = |name: &str| rival.domains.iter().find(|it| it["domain"] == name);
-        let cause = if rival.protocol.is_some() {
+        let mut apps = rival.app_versions.iter();
+        let cause = if apps.any(|it| self.app_versions.contains_key(&it.app_id)) {
+            "was made under the same application id"
+        } else if rival.protocol.is_some() {
             "changed the table's protocol"
         } else if rival.metadata.is_some() {
             "changed the table's columns or properties"

@@ -1,6 +1,8 @@
 //! A commit's text. Its time and its row ids depend on the commit before it, so they are set anew
 //! for each version that it tries.
 
+use std::collections::BTreeMap;
+
 use bytes::Bytes;
 use chrono::Utc;
 use delta_kernel::table_features::TableFeature;
@@ -22,7 +24,7 @@ pub(super) struct Entry {
     pub(super) info: Value,
     /// The `protocol`, `metaData` and `domainMetadata` actions.
     definition: Vec<Value>,
-    /// The file actions that are the same for any version.
+    /// The file and `txn` actions that are the same for any version.
     settled: Bytes,
     /// The `add` actions that need row ids, each with its number of rows.
     unnumbered: Vec<(Value, u64)>,
@@ -58,6 +60,7 @@ impl Entry {
         view: &Snapshot,
         changes: &Changes,
         changes_rows: bool,
+        app_versions: &BTreeMap<String, i64>,
     ) -> Result<Self> {
         let table = view.kernel().table_configuration();
         let before = base.map(|base| base.kernel().table_configuration());
@@ -105,7 +108,9 @@ impl Entry {
         });
         let change_files = changes.change_files.iter();
         let change_files = change_files.map(|file| actions::change_file(file, schema));
-        let settled = actions::lines(removes.chain(adds).chain(change_files)).into();
+        let apps = app_versions.iter();
+        let apps = apps.map(|(app_id, version)| actions::app_version(app_id, *version, now));
+        let settled = actions::lines(apps.chain(removes).chain(adds).chain(change_files)).into();
         Ok(Self {
             info: Value::Null,
             definition,

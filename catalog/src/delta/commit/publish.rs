@@ -13,7 +13,7 @@ use tracing::warn;
 use super::conflict::{ConflictCheck, IsolationLevel};
 use super::entry::{Attempt, Entry, Taken, Timestamps};
 use super::operation::Operation;
-use super::properties::{CHECKPOINT_INTERVAL, ISOLATION_LEVEL};
+use super::properties::ISOLATION_LEVEL;
 use super::row_tracking::tracks_rows;
 use super::settle::Changes;
 use super::staged::Staged;
@@ -34,7 +34,9 @@ pub(super) const PAUSE_IN_DOUBT: Duration = Duration::from_millis(50);
 impl Transaction {
     pub(super) async fn publish(&self, changes: &Changes) -> Result<i64> {
         let (staged, view, base) = (self.staged(), self.snapshot().await?, &self.0.base);
-        let mut entry = Entry::new(base.as_deref(), &view, changes, staged.changes_rows).await?;
+        let apps = self.0.app_versions.lock().clone();
+        let entry = Entry::new(base.as_deref(), &view, changes, staged.changes_rows, &apps);
+        let mut entry = entry.await?;
         if entry.is_empty() {
             return Ok(view.version());
         }
@@ -51,7 +53,7 @@ impl Transaction {
         entry.info = self.info(&staged, changes, isolation, redefines);
         let mode = self.0.access.storage.commit_mode(settings).await?;
         let minds_appends = isolation == IsolationLevel::Serializable;
-        let mut check = ConflictCheck::new(&view, &self.0.reads, changes, minds_appends);
+        let mut check = ConflictCheck::new(&view, &self.0.reads, changes, &apps, minds_appends);
 
         let spared = self.0.staging.spare(&named_files(changes)?);
         let landed = match base {
@@ -65,6 +67,7 @@ impl Transaction {
             self.0.staging.condemn(spared);
         }
         let version = landed?;
+        self.0.table.committed.notify_waiters();
         if self.publish_ratified(&mode).await {
             self.checkpoint_if_due(&view, version).await;
         }
@@ -262,11 +265,8 @@ impl Transaction {
 
     async fn checkpoint_if_due(&self, view: &Snapshot, version: u64) {
         let settings = &self.0.author.settings;
-        let interval = view.configuration().get(CHECKPOINT_INTERVAL);
-        let interval = interval.and_then(|text| text.parse().ok());
-        let interval = interval.unwrap_or(settings.checkpoint_interval).get() as u64;
         if version > 0
-            && version.is_multiple_of(interval)
+            && version.is_multiple_of(view.checkpoint_interval(settings))
             && let Err(error) =
                 maintenance::checkpoint(&self.0.table, version as i64, settings).await
         {

@@ -1,5 +1,6 @@
 //! A transaction on one table: how it begins, what it shows, and how it ends.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
@@ -52,6 +53,8 @@ pub(super) struct Shared {
     pub(super) staging: Arc<Staging>,
     pub(super) reads: Arc<Reads>,
     pub(super) started: Instant,
+    /// By application id. They belong to the commit, so no savepoint undoes them.
+    pub(super) app_versions: Mutex<BTreeMap<String, i64>>,
     state: Mutex<State>,
 }
 
@@ -128,6 +131,7 @@ impl Transaction {
             author,
             reads: Arc::default(),
             started: Instant::now(),
+            app_versions: Mutex::default(),
             state: Mutex::new(State {
                 staged: Arc::new(staged),
                 view: None,

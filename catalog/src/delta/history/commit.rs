@@ -86,6 +86,7 @@ pub(in crate::delta) struct Commit {
     pub(in crate::delta) metadata: Option<MetadataAction>,
     /// The `domainMetadata` actions.
     pub(in crate::delta) domains: Vec<Value>,
+    pub(in crate::delta) app_versions: Vec<AppVersionAction>,
     pub(in crate::delta) adds: Vec<FileAction>,
     pub(in crate::delta) removes: Vec<FileAction>,
     pub(in crate::delta) change_files: Vec<FileAction>,
@@ -100,6 +101,7 @@ impl Commit {
             protocol: Option<Protocol>,
             meta_data: Option<MetadataAction>,
             domain_metadata: Option<Value>,
+            txn: Option<AppVersionAction>,
             add: Option<FileAction>,
             remove: Option<FileAction>,
             cdc: Option<FileAction>,
@@ -111,13 +113,14 @@ impl Commit {
         let lines = file.bytes().await.map_err(storage_error)?;
         let (mut info, mut protocol, mut metadata) = (None, None, None);
         let (mut adds, mut removes, mut change_files) = (Vec::new(), Vec::new(), Vec::new());
-        let mut domains = Vec::new();
+        let (mut domains, mut app_versions) = (Vec::new(), Vec::new());
         for action in parse::<Action>(table, version, &lines) {
             let action = action?;
             info = info.or(action.commit_info);
             protocol = action.protocol.or(protocol);
             metadata = action.meta_data.or(metadata);
             domains.extend(action.domain_metadata);
+            app_versions.extend(action.txn);
             adds.extend(action.add);
             removes.extend(action.remove);
             change_files.extend(action.cdc);
@@ -128,6 +131,7 @@ impl Commit {
             protocol,
             metadata,
             domains,
+            app_versions,
             adds,
             removes,
             change_files,
@@ -141,6 +145,15 @@ pub(in crate::delta) struct MetadataAction {
     pub(in crate::delta) schema_string: String,
     pub(in crate::delta) partition_columns: Vec<String>,
     pub(in crate::delta) configuration: Option<HashMap<String, Option<String>>>,
+}
+
+/// A `txn` action.
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(in crate::delta) struct AppVersionAction {
+    pub(in crate::delta) app_id: String,
+    pub(in crate::delta) version: i64,
+    pub(in crate::delta) last_updated: Option<i64>,
 }
 
 /// An `add`, `remove` or `cdc` action.

@@ -1,5 +1,6 @@
 //! Transactions on a store in memory, which can be made to fail.
 
+mod app_versions;
 mod definitions;
 mod failures;
 mod files;
