@@ -29,6 +29,9 @@ pub struct CatalogSettings {
     pub azure: AzureSettings,
     pub gcs: GcsSettings,
     pub disk_cache: DiskCacheSettings,
+    /// How many bytes a local warehouse may hold. Only that of a session's temporary tables has a
+    /// limit.
+    pub max_warehouse_size: Option<u64>,
 }
 
 impl CatalogSettings {
@@ -63,6 +66,7 @@ impl CatalogSettings {
             azure: AzureSettings::read(properties)?,
             gcs: GcsSettings::read(properties)?,
             disk_cache: DiskCacheSettings::read(properties)?,
+            max_warehouse_size: None,
         };
         settings.check_metastore(properties)?;
         settings.s3.check(properties)?;

@@ -27,6 +27,8 @@ settings! {
         max_spill: DataSize = "max-spill-per-node", default "100GB";
         /// Disk for the spill files of one statement.
         query_max_spill: DataSize = "query-max-spill-per-node", default "100GB";
+        /// Disk for the temporary tables of one session.
+        max_temporary_size: DataSize = "session.max-temporary-size", default "100GB";
         /// Statements that `system.runtime.queries` and the console keep after they end.
         max_history: usize = "query.max-history", default "1000";
         /// Whether each statement leaves a line in the log.

@@ -11,8 +11,8 @@ use super::foreign::Scope;
 use super::properties::{Properties, Property};
 use super::value::{Memory, Percent, is_word};
 use super::{
-    AccessSettings, CatalogSettings, LimitSettings, LoginSettings, NetworkSettings, ServerSettings,
-    Settings, Sources, security_files,
+    AccessSettings, CatalogSettings, ClusterSettings, LimitSettings, LoginSettings,
+    NetworkSettings, ServerSettings, Settings, Sources, security_files,
 };
 use crate::{Result, bail, error};
 
@@ -292,6 +292,9 @@ fn combine(
         logins,
         access: AccessSettings::read(properties)?,
         limits: LimitSettings::read(properties)?,
+        cluster: ClusterSettings::read(properties)?.checked(properties)?,
+        is_maintenance_enabled: server.is_maintenance_enabled,
+        maintenance_interval: server.maintenance_interval,
         log_format: server.log_format,
         private_files,
         conf: conf.map(Path::to_owned),

@@ -8,6 +8,7 @@
 mod declare;
 mod access;
 mod catalog;
+mod cluster;
 mod foreign;
 mod limits;
 mod load;
@@ -29,6 +30,7 @@ use std::time::Duration;
 
 pub use access::*;
 pub use catalog::*;
+pub use cluster::{ClusterSettings, Compression, HostAndPort};
 pub use limits::*;
 pub use logins::{Authentication, LoginSettings, NetworkSettings, ProcessForwarded};
 pub use storage::{
@@ -65,8 +67,11 @@ pub struct Settings {
     pub logins: LoginSettings,
     pub access: AccessSettings,
     pub limits: LimitSettings,
+    pub cluster: ClusterSettings,
     pub log_format: LogFormat,
     pub shutdown_grace_period: Duration,
+    pub is_maintenance_enabled: bool,
+    pub maintenance_interval: Duration,
     /// Bytes that all running queries may hold together.
     pub query_max_memory: usize,
     /// Bytes that the column cache may hold; 0 turns it off.
@@ -94,7 +99,20 @@ impl Settings {
         ("Access rules", AccessSettings::KEYS),
         ("Security files", SecurityFiles::KEYS),
         ("Statements", LimitSettings::KEYS),
+        ("Cluster", ClusterSettings::KEYS),
     ];
+
+    /// Whether there are logins, or access rules of the server's or of a catalog's.
+    pub fn restricts_users(&self) -> bool {
+        let has_rules = |catalog: &CatalogSettings| {
+            let kind = catalog.security.kind;
+            matches!(kind, CatalogSecurity::ReadOnly | CatalogSecurity::File)
+        };
+        let control = self.access.control;
+        self.logins.are_required()
+            || matches!(control, AccessControl::ReadOnly | AccessControl::File)
+            || self.catalogs.iter().any(has_rules)
+    }
 
     /// Where a path in the settings leads. One that starts with `etc/` is in the `--conf` folder.
     pub fn path(&self, path: &Path) -> PathBuf {
@@ -141,6 +159,10 @@ settings! {
         default_catalog: Option<String> = "sql.default-catalog";
         /// Schema of a session that names none.
         default_schema: String = "sql.default-schema", default "default";
+        /// Whether `sandbar serve` [looks after the tables](self-maintenance.md) that ask for it.
+        is_maintenance_enabled: bool = "maintenance.enabled", default "true";
+        /// How often it looks at those tables. At least `100ms` is taken.
+        maintenance_interval: Duration = "maintenance.interval", default "1m";
         /// Catalogs whose files are not read.
         disabled_catalogs: Vec<String> = "catalog.disabled-catalogs";
     }
