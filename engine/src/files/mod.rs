@@ -6,7 +6,7 @@
 
 mod csv;
 mod declared;
-mod json;
+pub(crate) mod json;
 mod options;
 mod parquet;
 mod table;

@@ -18,12 +18,12 @@ use datafusion::parquet::arrow::{
 };
 use datafusion::parquet::basic::Type as PhysicalType;
 use datafusion::parquet::errors::ParquetError;
-use datafusion::parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
+use datafusion::parquet::file::metadata::ParquetMetaData;
 use futures::future::BoxFuture;
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt};
 use sandbar_catalog::InputFile;
-use sandbar_catalog::delta::Calendars;
+use sandbar_catalog::delta::{Calendars, read_metadata};
 use sandbar_common::names::{field_type_name, quote_identifier};
 use sandbar_common::{Error, Result, bail, error};
 use sandbar_sql_ext::loading::{cast, common_field, in_own_layout};
@@ -36,7 +36,6 @@ use super::values::{Misfit, convert_or_locate, missing};
 use super::{Input, column_names, positions};
 
 const FOOTERS_AT_ONCE: usize = 16;
-const FOOTER_GUESS: usize = 64 << 10;
 
 pub(super) struct Parquet {
     input: Arc<Input>,
@@ -366,7 +365,6 @@ impl AsyncFileReader for Reader {
         _: Option<&'a ArrowReaderOptions>,
     ) -> BoxFuture<'a, Result<Arc<ParquetMetaData>, ParquetError>> {
         let size = self.0.meta.size;
-        let reader = ParquetMetaDataReader::new().with_prefetch_hint(Some(FOOTER_GUESS));
-        reader.load_and_finish(self, size).map_ok(Arc::new).boxed()
+        read_metadata(self, size).map_ok(Arc::new).boxed()
     }
 }

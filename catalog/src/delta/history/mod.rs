@@ -6,6 +6,7 @@
 mod commit;
 mod diagnosis;
 mod listing;
+mod parameters;
 #[cfg(test)]
 pub(super) mod tests;
 mod time_travel;

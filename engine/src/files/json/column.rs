@@ -1,18 +1,23 @@
 //! Builds a column from the JSON of its values, a level of nesting at a time.
 
 use std::borrow::Cow;
+use std::cell::Cell;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, ListArray, MapArray, StructArray};
+use datafusion::arrow::array::{
+    Array, ArrayRef, ListArray, MapArray, StringViewArray, StructArray,
+};
 use datafusion::arrow::buffer::{NullBuffer, OffsetBuffer};
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Fields};
 use datafusion::arrow::error::ArrowError;
 use sandbar_common::names::field_type_name;
 use sandbar_common::{Error, ErrorCode, Result, error};
-use sandbar_sql_ext::Session;
+use sandbar_sql_ext::{Session, Type};
 
-use super::records::Value;
-use super::shape::{Keys, Shape};
+use super::direct;
+use super::records::{Value, unquoted};
+use super::row::{Row, UnknownKeys};
+use super::shape::Shape;
 use crate::files::values::{Guess, Misfit, Spelling, TextRule, missing, shown};
 
 const SAMPLE_ADVICE: &str = ". The type was guessed from the first rows: pass sample_all => true, \
@@ -21,21 +26,35 @@ const SAMPLE_ADVICE: &str = ". The type was guessed from the first rows: pass sa
 pub(super) struct Column {
     pub field: FieldRef,
     is_guessed: bool,
+    is_of_message: bool,
     reading: Reading,
 }
 
 enum Reading {
     Text(TextRule),
+    /// A message's date or timestamp, of this type.
+    Moment(DataType),
+    /// A message's value for a column of type `json`.
+    Verbatim,
     Array(Box<Column>),
     Map(TextRule, Box<Column>),
     Row(Row),
 }
 
-/// The fields of objects.
-pub(super) struct Row {
-    pub columns: Vec<Column>,
-    keys: Keys,
-    is_guessed: bool,
+/// What the columns of one batch share while they are read.
+pub(super) struct Pass<'s> {
+    pub session: &'s Session,
+    /// Set when a message has a value for which there is no field.
+    pub has_unknown_keys: Cell<bool>,
+}
+
+impl<'s> Pass<'s> {
+    pub fn new(session: &'s Session) -> Self {
+        Self {
+            session,
+            has_unknown_keys: Cell::new(false),
+        }
+    }
 }
 
 impl Column {
@@ -61,12 +80,19 @@ impl Column {
             (None, Shape::Object(object)) if !object.fields.is_empty() => {
                 let fields = object.fields.iter();
                 let columns = fields.map(|(name, shape)| inner(name, shape, None));
-                Reading::Row(Row::new(columns.collect::<Result<_>>()?, true))
+                Reading::Row(Row::new(
+                    columns.collect::<Result<_>>()?,
+                    UnknownKeys::Unsampled,
+                ))
             }
             (Some(DataType::Struct(fields)), _) => {
                 let column = |it: &FieldRef| inner(it.name(), shape.field(it.name()), Some(it));
                 let columns = fields.iter().map(column).collect::<Result<_>>()?;
-                Reading::Row(Row::new(columns, false))
+                let unknown = match spelling.is_of_messages {
+                    true => UnknownKeys::Noted,
+                    false => UnknownKeys::Undeclared,
+                };
+                Reading::Row(Row::new(columns, unknown))
             }
             (Some(DataType::Map(entries, _)), _)
                 if let DataType::Struct(pair) = entries.data_type()
@@ -78,27 +104,37 @@ impl Column {
                     inner(value.name(), &Shape::Unknown, Some(value))?.into(),
                 )
             }
+            (Some(data_type), _) if spelling.is_of_messages && data_type.is_temporal() => {
+                Reading::Moment(data_type.clone())
+            }
+            _ if spelling.is_of_messages && declared.map(Type::of) == Some(Type::Json) => {
+                Reading::Verbatim
+            }
             (_, Shape::Bare(guess) | Shape::String(guess)) => {
                 Reading::Text(TextRule::new(name, guess, declared, spelling)?)
             }
             _ => Reading::Text(TextRule::new(name, &Guess::default(), declared, spelling)?),
         };
-        let data_type = match &reading {
-            Reading::Text(rule) => rule.field().data_type().clone(),
-            Reading::Array(element) => DataType::List(Arc::clone(&element.field)),
-            Reading::Map(key, value) => DataType::Map(entries(key, value), false),
-            Reading::Row(row) => DataType::Struct(row.fields()),
+        let of_type = |data_type| Field::new(name, data_type, true);
+        let field = match &reading {
+            Reading::Text(rule) => of_type(rule.field().data_type().clone()),
+            Reading::Moment(data_type) => of_type(data_type.clone()),
+            Reading::Verbatim => Type::Json.field(name),
+            Reading::Array(element) => of_type(DataType::List(Arc::clone(&element.field))),
+            Reading::Map(key, value) => of_type(DataType::Map(entries(key, value), false)),
+            Reading::Row(row) => of_type(DataType::Struct(row.fields())),
         };
         let is_nullable = declared.is_none_or(Field::is_nullable);
         Ok(Self {
-            field: Arc::new(Field::new(name, data_type, is_nullable)),
+            field: Arc::new(field.with_nullable(is_nullable)),
+            is_of_message: spelling.is_of_messages,
             is_guessed: declared.is_none(),
             reading,
         })
     }
 
     /// Each value is valid JSON.
-    pub fn read(&self, values: &[&str], session: &Session) -> Result<ArrayRef, Misfit> {
+    pub fn read(&self, values: &[&str], pass: &Pass) -> Result<ArrayRef, Misfit> {
         let nulls = || NullBuffer::from_iter(values.iter().map(|json| *json != "null"));
         if !self.field.is_nullable()
             && let Some(row) = values.iter().position(|json| *json == "null")
@@ -106,15 +142,19 @@ impl Column {
             return Err(missing(row));
         }
         let built: Result<ArrayRef, ArrowError> = match &self.reading {
-            Reading::Text(rule) => {
-                let texts = values.iter().enumerate().map(|(row, json)| text(row, json));
-                let texts = texts.collect::<Result<Vec<_>, _>>()?;
-                return rule.read(texts.iter().map(Option::as_deref), session);
+            Reading::Text(rule) => return self.read_texts(rule, values, pass.session),
+            Reading::Moment(data_type) => {
+                let moments = direct::moments(data_type, values);
+                return moments.map_err(|row| self.misfit(row, values[row]));
+            }
+            Reading::Verbatim => {
+                let texts = values.iter().map(|json| (*json != "null").then_some(*json));
+                Ok(shared(StringViewArray::from_iter(texts)))
             }
             Reading::Row(row) => {
-                let members = row.members(values, |at, json| self.misfit(at, json))?;
+                let members = row.members(values, pass, |at, json| self.misfit(at, json))?;
                 let read = |(column, values): (&Column, &Vec<&str>)| {
-                    let values = column.read(values, session);
+                    let values = column.read(values, pass);
                     values.map_err(|misfit| misfit.within(column.field.name()))
                 };
                 let children = row.columns.iter().zip(&members).map(read);
@@ -123,15 +163,15 @@ impl Column {
             }
             Reading::Array(element) => {
                 let (offsets, _, elements) = self.flatten(values)?;
-                let elements = element.read(&elements, session);
+                let elements = element.read(&elements, pass);
                 let elements = elements.map_err(|misfit| misfit.among(&offsets))?;
                 let field = Arc::clone(&element.field);
                 ListArray::try_new(field, offsets, elements, Some(nulls())).map(shared)
             }
             Reading::Map(key, value) => {
                 let (offsets, keys, members) = self.flatten(values)?;
-                let keys = key.read(keys.iter().map(|key| Some(key.as_ref())), session);
-                let pair = keys.and_then(|keys| Ok(vec![keys, value.read(&members, session)?]));
+                let keys = key.read(keys.iter().map(|key| Some(key.as_ref())), pass.session);
+                let pair = keys.and_then(|keys| Ok(vec![keys, value.read(&members, pass)?]));
                 let pair = pair.map_err(|misfit| misfit.among(&offsets))?;
                 let fields = Fields::from([Arc::clone(key.field()), Arc::clone(&value.field)]);
                 StructArray::try_new(fields, pair, None).and_then(|pairs| {
@@ -146,6 +186,32 @@ impl Column {
         })
     }
 
+    fn read_texts(
+        &self,
+        rule: &TextRule,
+        values: &[&str],
+        session: &Session,
+    ) -> Result<ArrayRef, Misfit> {
+        if let Some(array) = direct::plain(rule.field(), self.is_guessed, values) {
+            return Ok(array);
+        }
+        let texts = values.iter().enumerate().map(|(row, json)| text(row, json));
+        let texts = texts.collect::<Result<Vec<_>, _>>()?;
+        // In a file, a blank stands for a missing value.
+        let is_blank =
+            |text: &Option<Cow<str>>| text.as_ref().is_some_and(|it| it.trim().is_empty());
+        if self.is_of_message
+            && !matches!(
+                self.field.data_type(),
+                DataType::Utf8View | DataType::Binary
+            )
+            && let Some(row) = texts.iter().position(is_blank)
+        {
+            return Err(self.misfit(row, values[row]));
+        }
+        rule.read(texts.iter().map(Option::as_deref), session)
+    }
+
     /// The elements of arrays, or the keys and values of objects, end to end.
     fn flatten<'a>(&self, values: &[&'a str]) -> Result<Flattened<'a>, Misfit> {
         let (mut lengths, mut keys, mut inner) = (Vec::new(), Vec::new(), Vec::new());
@@ -157,14 +223,14 @@ impl Column {
                     inner.extend(elements.into_iter().map(|element| element.get()));
                 }
                 (Value::Object(members), Reading::Map(..)) => {
-                    let mut sorted = Vec::from_iter(members.iter().map(|(key, _)| &key.0));
+                    let mut sorted = Vec::from_iter(members.iter().map(|(key, _)| key));
                     sorted.sort_unstable();
                     if let Some(pair) = sorted.windows(2).find(|pair| pair[0] == pair[1]) {
                         return Err(repeated(row, pair[0]));
                     }
                     for (key, value) in members {
-                        keys.push(key.0);
-                        inner.push(value.get());
+                        keys.push(key);
+                        inner.push(value);
                     }
                 }
                 _ => return Err(self.misfit(row, json)),
@@ -186,63 +252,6 @@ impl Column {
 }
 
 type Flattened<'a> = (OffsetBuffer<i32>, Vec<Cow<'a, str>>, Vec<&'a str>);
-
-impl Row {
-    pub fn new(columns: Vec<Column>, is_guessed: bool) -> Self {
-        Self {
-            keys: Keys::new(columns.iter().map(|column| column.field.name().as_str())),
-            columns,
-            is_guessed,
-        }
-    }
-
-    pub fn fields(&self) -> Fields {
-        let fields = self.columns.iter();
-        fields.map(|column| Arc::clone(&column.field)).collect()
-    }
-
-    /// For each column, its value in each object.
-    pub fn members<'a>(
-        &self,
-        objects: &[&'a str],
-        not_an_object: impl Fn(usize, &str) -> Misfit,
-    ) -> Result<Vec<Vec<&'a str>>, Misfit> {
-        let mut columns = vec![vec!["null"; objects.len()]; self.columns.len()];
-        let mut last_rows = vec![None; self.columns.len()];
-        for (row, json) in objects.iter().enumerate() {
-            let members = match parse(row, json)? {
-                Value::Null => continue,
-                Value::Object(members) => members,
-                _ => return Err(not_an_object(row, json)),
-            };
-            for (at, (key, value)) in members.into_iter().enumerate() {
-                // Most files give the keys in one order.
-                let is_in_order = self
-                    .columns
-                    .get(at)
-                    .is_some_and(|it| *it.field.name() == key.0);
-                let position = is_in_order.then_some(at);
-                let Some(position) = position.or_else(|| self.keys.position(&key.0)) else {
-                    return Err(self.unknown(row, &key.0));
-                };
-                if last_rows[position].replace(row) == Some(row) {
-                    return Err(repeated(row, &key.0));
-                }
-                columns[position][row] = value.get();
-            }
-        }
-        Ok(columns)
-    }
-
-    fn unknown(&self, row: usize, key: &str) -> Misfit {
-        let why = match self.is_guessed {
-            true => "is not in the first rows, which gave the columns. Pass sample_all => true",
-            false => "is no field of the declared row",
-        };
-        let cause = error!(BadFile, "Key '{}' {why}", shown(key));
-        Misfit { row, cause }
-    }
-}
 
 impl Misfit {
     fn within(self, field: &str) -> Self {
@@ -267,24 +276,25 @@ fn shared(array: impl Array + 'static) -> ArrayRef {
 }
 
 fn parse(row: usize, json: &str) -> Result<Value<'_>, Misfit> {
-    Value::of(json).map_err(|_| {
-        let message = format!("{} has an escape that is no Unicode character", shown(json));
-        let cause = Error::new(ErrorCode::BadFile, message);
-        Misfit { row, cause }
-    })
+    Value::of(json).map_err(|_| bad_escape(row, json))
+}
+
+pub(super) fn bad_escape(row: usize, json: &str) -> Misfit {
+    let message = format!("{} has an escape that is no Unicode character", shown(json));
+    let cause = Error::new(ErrorCode::BadFile, message);
+    Misfit { row, cause }
 }
 
 /// A string without its quotes, and anything else as it is written.
-fn text(row: usize, json: &str) -> Result<Option<Cow<'_, str>>, Misfit> {
-    if json.starts_with('"')
-        && let Value::String(text) = parse(row, json)?
-    {
-        return Ok(Some(text));
+pub(super) fn text(row: usize, json: &str) -> Result<Option<Cow<'_, str>>, Misfit> {
+    match json.as_bytes().first() {
+        Some(b'"') => unquoted(json).map(Some).map_err(|_| bad_escape(row, json)),
+        Some(b'n') => Ok(None),
+        _ => Ok(Some(Cow::Borrowed(json))),
     }
-    Ok((json != "null").then_some(Cow::Borrowed(json)))
 }
 
-fn repeated(row: usize, key: &str) -> Misfit {
+pub(super) fn repeated(row: usize, key: &str) -> Misfit {
     let cause = error!(
         BadFile,
         "Key '{}' is in one object twice. The names of columns ignore case",

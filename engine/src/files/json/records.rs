@@ -80,7 +80,7 @@ pub(super) enum Value<'a> {
     Bare(&'a str),
     String(Cow<'a, str>),
     Array(Vec<&'a RawValue>),
-    Object(Vec<(Text<'a>, &'a RawValue)>),
+    Object(Vec<Member<'a>>),
 }
 
 impl<'a> Value<'a> {
@@ -88,36 +88,56 @@ impl<'a> Value<'a> {
     pub fn of(json: &'a str) -> serde_json::Result<Self> {
         Ok(match json.as_bytes().first() {
             Some(b'n') | None => Self::Null,
-            Some(b'"') => Self::String(serde_json::from_str::<Text>(json)?.0),
+            Some(b'"') => Self::String(unquoted(json)?),
             Some(b'[') => Self::Array(serde_json::from_str(json)?),
             Some(b'{') => {
-                let mut reader = serde_json::Deserializer::from_str(json);
-                Self::Object(reader.deserialize_map(Members)?)
+                let mut members = Vec::new();
+                read_members(json, &mut members)?;
+                Self::Object(members)
             }
             Some(_) => Self::Bare(json),
         })
     }
 }
 
+/// A key, and the JSON of its value.
+pub type Member<'a> = (Cow<'a, str>, &'a str);
+
+/// Makes `members` those of an object, in order and with any whose keys repeat. Fails unless all
+/// of `json` is one valid object.
+pub fn read_members<'a>(json: &'a str, members: &mut Vec<Member<'a>>) -> serde_json::Result<()> {
+    members.clear();
+    let mut reader = serde_json::Deserializer::from_str(json);
+    reader.deserialize_map(Members(members))?;
+    reader.end()
+}
+
+/// The text of a valid JSON string.
+#[inline]
+pub fn unquoted(json: &str) -> serde_json::Result<Cow<'_, str>> {
+    match json.strip_prefix('"').and_then(|it| it.strip_suffix('"')) {
+        Some(text) if !text.contains('\\') => Ok(text.into()),
+        _ => serde_json::from_str::<Text>(json).map(|text| text.0),
+    }
+}
+
 /// A string that is copied only if it has escapes.
 #[derive(serde::Deserialize)]
-pub(super) struct Text<'a>(#[serde(borrow)] pub Cow<'a, str>);
+struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 
-/// Keeps an object's members in order, and those whose keys repeat.
-struct Members;
+struct Members<'m, 'a>(&'m mut Vec<Member<'a>>);
 
-impl<'a> Visitor<'a> for Members {
-    type Value = Vec<(Text<'a>, &'a RawValue)>;
+impl<'a> Visitor<'a> for Members<'_, 'a> {
+    type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str("an object")
     }
 
-    fn visit_map<A: MapAccess<'a>>(self, mut map: A) -> Result<Self::Value, A::Error> {
-        let mut members = Vec::with_capacity(16);
-        while let Some(member) = map.next_entry()? {
-            members.push(member);
+    fn visit_map<A: MapAccess<'a>>(self, mut map: A) -> Result<(), A::Error> {
+        while let Some((key, value)) = map.next_entry::<Text, &RawValue>()? {
+            self.0.push((key.0, value.get()));
         }
-        Ok(members)
+        Ok(())
     }
 }

@@ -43,7 +43,7 @@ impl Keys {
     }
 }
 
-fn name_of(key: &str) -> String {
+pub(super) fn name_of(key: &str) -> String {
     match key {
         "" => "_".to_owned(),
         _ => key.to_lowercase(),
@@ -81,8 +81,8 @@ impl Shape {
             }
             (Self::Object(object), Value::Object(members)) if depth < MAX_DEPTH => {
                 for (key, value) in members {
-                    let field = object.field(&key.0);
-                    field.observe(value.get(), depth + 1, date_format);
+                    let field = object.field(&key);
+                    field.observe(value, depth + 1, date_format);
                 }
                 if object.fields.len() > MAX_FIELDS {
                     *self = Self::Mixed;
@@ -104,7 +104,7 @@ impl Shape {
 }
 
 impl Object {
-    fn field(&mut self, key: &str) -> &mut Shape {
+    pub fn field(&mut self, key: &str) -> &mut Shape {
         let position = self.keys.position(key).unwrap_or_else(|| {
             let (name, position) = (name_of(key), self.fields.len());
             self.keys.0.insert(name.clone(), position);
