@@ -24,9 +24,6 @@ pub(in crate::delta) struct FileBytes {
 }
 
 impl FileBytes {
-    /// How much is read in the hope that it holds the footer and the page index.
-    pub(super) const TAIL: u64 = 128 * 1024;
-
     pub(in crate::delta) fn new(
         table: Arc<TableAccess>,
         file: Arc<DataFile>,

@@ -7,15 +7,14 @@ use arrow::datatypes::{DataType, Field, FieldRef, Fields, TimeUnit};
 use parquet::arrow::parquet_to_arrow_schema;
 use parquet::basic::Type as PhysicalType;
 use parquet::errors::ParquetError;
-use parquet::file::metadata::{
-    ColumnChunkMetaData, PageIndexPolicy, ParquetMetaData, ParquetMetaDataReader,
-};
+use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData};
 use parquet::file::page_index::offset_index::PageLocation;
 use parquet::schema::types::ColumnDescPtr;
 use sandbar_common::Result;
 
 use super::calendar::Calendars;
 use super::file_bytes::FileBytes;
+use super::metadata::{read_metadata, with_page_index};
 
 /// Far above any writer's limit, and low enough that a damaged count cannot exhaust memory.
 const MAX_ROW_GROUP_ROWS: i64 = 1 << 32;
@@ -36,11 +35,11 @@ pub(in crate::delta) struct Footer {
 
 impl Footer {
     pub(in crate::delta) async fn read(file: &FileBytes) -> Result<Self> {
-        let reader = ParquetMetaDataReader::new()
-            .with_page_index_policy(PageIndexPolicy::Optional)
-            .with_prefetch_hint(Some(FileBytes::TAIL as usize));
-        let metadata = reader.load_and_finish(file, file.size()).await;
-        metadata.and_then(Self::new).map_err(|e| file.damaged(&e))
+        let read = async {
+            let metadata = read_metadata(file, file.size()).await?;
+            Self::new(with_page_index(metadata, file, file.size()).await?)
+        };
+        read.await.map_err(|e| file.damaged(&e))
     }
 
     fn new(metadata: ParquetMetaData) -> Result<Self, ParquetError> {

@@ -7,6 +7,7 @@ mod decoder;
 mod file_bytes;
 mod flat;
 mod footer;
+mod metadata;
 mod zones;
 
 pub(super) use bloom::{BloomFilter, BloomSource};
@@ -14,3 +15,4 @@ pub use calendar::Calendars;
 pub(super) use decoder::{BlockDecoder, WantedColumn};
 pub(super) use file_bytes::FileBytes;
 pub(super) use footer::Footer;
+pub use metadata::read_metadata;
