@@ -11,7 +11,7 @@ use object_store::{MultipartUpload, PutPayload, PutResult, Result, UploadPart};
 use tempfile::NamedTempFile;
 use tokio::task::spawn_blocking;
 
-use super::{io_error, write};
+use super::{Quota, io_error, write};
 
 #[derive(Debug)]
 pub(super) struct LocalUpload {
@@ -20,10 +20,15 @@ pub(super) struct LocalUpload {
     /// `None` once the upload has ended.
     staged: Option<Arc<NamedTempFile>>,
     length: u64,
+    quota: Option<Arc<Quota>>,
 }
 
 impl LocalUpload {
-    pub(super) async fn start(key: &Path, path: PathBuf) -> Result<Self> {
+    pub(super) async fn start(
+        key: &Path,
+        path: PathBuf,
+        quota: Option<Arc<Quota>>,
+    ) -> Result<Self> {
         let target = path.clone();
         let staged = spawn_blocking(move || write::stage(&target)).await?;
         Ok(Self {
@@ -31,6 +36,7 @@ impl LocalUpload {
             path,
             staged: Some(Arc::new(staged.map_err(|cause| io_error(key, cause))?)),
             length: 0,
+            quota,
         })
     }
 }
@@ -38,6 +44,11 @@ impl LocalUpload {
 #[async_trait]
 impl MultipartUpload for LocalUpload {
     fn put_part(&mut self, part: PutPayload) -> UploadPart {
+        if let Some(quota) = &self.quota
+            && let Err(full) = quota.take(&self.key, part.content_length())
+        {
+            return Box::pin(std::future::ready(Err(full)));
+        }
         let (key, staged, mut offset) = (self.key.clone(), self.staged.clone(), self.length);
         self.length += part.content_length() as u64;
         let write = move || -> io::Result<()> {
