@@ -34,6 +34,7 @@ pub(super) struct Database {
     pub context: Arc<sandbar_sql_ext::Session>,
     /// A plan that outlives its session must not keep it open.
     pub session: Weak<Session>,
+    pub pid: i32,
     pub(super) namespaces: OnceCell<Vec<Namespace>>,
     pub(super) relations: OnceCell<Relations>,
     entries: Known<Entry>,
@@ -106,6 +107,7 @@ impl Database {
             pipeline: Arc::clone(&request.pipeline),
             context: Arc::clone(&request.context),
             session: Arc::downgrade(&request.session),
+            pid: request.session.client.pid,
             namespaces: OnceCell::new(),
             relations: OnceCell::new(),
             entries: Known::default(),

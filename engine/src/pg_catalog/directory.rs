@@ -235,6 +235,10 @@ impl Directory for Database {
         Ok(column.map(|column| may && self.reads(relation, &column.described.name, privilege)))
     }
 
+    fn pid(&self) -> i32 {
+        self.pid
+    }
+
     fn setting(&self, name: &str) -> Result<String> {
         self.variables.get(name).map(|(_, value)| value)
     }

@@ -50,7 +50,8 @@ impl<T: Into<Value>> From<Option<T>> for Value {
     }
 }
 
-/// One column of the rows. No row sets one that is not a boolean, a number or text.
+/// One column of the rows. No row sets one that is not a boolean, a number, text or a timestamp,
+/// which is a number of microseconds.
 pub(super) fn column(rows: &[Row], column: &Column) -> Result<ArrayRef> {
     let (name, data_type) = (column.field.name(), column.field.data_type());
     let values = |zero: &'static Value| {
@@ -77,7 +78,7 @@ pub(super) fn column(rows: &[Row], column: &Column) -> Result<ArrayRef> {
             });
             Arc::new(StringViewArray::from_iter(values))
         }
-        _ if data_type.is_numeric() => {
+        _ if data_type.is_numeric() || matches!(data_type, DataType::Timestamp(..)) => {
             static ZERO: Value = Value::Number(0);
             let values = values(&ZERO).map(|value| match value {
                 Some(Value::Number(value)) => Some(*value),

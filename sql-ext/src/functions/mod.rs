@@ -9,6 +9,7 @@ mod binary;
 mod bitwise;
 mod comparison;
 mod datetime;
+mod foreign;
 mod format;
 mod framework;
 pub(crate) mod json;
@@ -42,7 +43,9 @@ pub(crate) use window::{Edge, Filtered, Framed, Pattern, Positional, VaryingFram
 pub(crate) fn find(name: &str) -> sandbar_common::Result<&'static Function> {
     match POSTGRES.functions.get(name) {
         Some(function) => Ok(function),
-        None => REGISTRY.find(name),
+        None => REGISTRY
+            .find(name)
+            .map_err(|error| foreign::advise(name, error)),
     }
 }
 

@@ -18,6 +18,17 @@ const UNSUPPORTED_VERBS: &str = "alter cache comment create deny do drop grant l
 const KINDS: &str = "or replace external unbounded temp temporary local materialized unique table \
     view function index database catalog schema role";
 
+/// Statements of Spark's and Hive's, and what gives the same here.
+const ELSEWHERE: [(&str, &str); 7] = [
+    ("show databases", "SHOW SCHEMAS"),
+    ("show views", "information_schema.views"),
+    ("show partitions", "SELECT * FROM \"table$partitions\""),
+    ("show tblproperties", "SELECT * FROM \"table$properties\""),
+    ("show processlist", "system.runtime.queries"),
+    ("create database", "CREATE SCHEMA"),
+    ("drop database", "DROP SCHEMA"),
+];
+
 impl Cursor<'_> {
     /// A statement that runs to the end, and that has a use for all of the parameters.
     pub fn whole_statement(&mut self) -> Result<Statement> {
@@ -35,6 +46,9 @@ impl Cursor<'_> {
     fn statement(&mut self) -> Result<Statement> {
         if self.starts_query(0) {
             self.query().map(Statement::Query)
+        } else if let Some((name, instead)) = ELSEWHERE.iter().find(|it| self.eat(it.0)) {
+            let name = name.to_uppercase();
+            bail!(NotSupported, "{name} is not supported. Use {instead}")
         } else if self.eat("explain") {
             self.explain()
         } else if self.eat("show all") {
@@ -84,10 +98,7 @@ impl Cursor<'_> {
     }
 
     fn explain(&mut self) -> Result<Statement> {
-        let analyze = self.eat("analyze");
-        if self.eat("verbose") || (self.peek(0) == &Token::LParen && !self.starts_query(1)) {
-            bail!(NotSupported, "EXPLAIN takes no option other than ANALYZE");
-        }
+        let analyze = self.explain_options()?;
         let is_nested = matches!(self.peek_word(0), Some("explain" | "prepare"));
         match (!is_nested).then(|| self.statement()).transpose()? {
             Some(Statement::Query(query)) => Ok(Statement::Explain { query, analyze }),
@@ -100,6 +111,33 @@ impl Cursor<'_> {
                 NotSupported,
                 "EXPLAIN is supported only for queries and for statements that change rows"
             ),
+        }
+    }
+
+    /// Whether they say `ANALYZE`. The only others that are taken name what we do anyway.
+    fn explain_options(&mut self) -> Result<bool> {
+        let refusal = || {
+            error!(
+                NotSupported,
+                "EXPLAIN takes no option other than ANALYZE, TYPE DISTRIBUTED and FORMAT TEXT"
+            )
+        };
+        let mut analyze = self.eat("analyze");
+        if self.eat("verbose") {
+            return Err(refusal());
+        }
+        if self.starts_query(1) || !self.parser.consume_token(&Token::LParen) {
+            return Ok(analyze);
+        }
+        loop {
+            if self.eat("analyze") {
+                analyze = true;
+            } else if !self.eat("type distributed") && !self.eat("format text") {
+                return Err(refusal());
+            }
+            if !self.parser.consume_token(&Token::Comma) {
+                return self.expect_token(&Token::RParen).map(|()| analyze);
+            }
         }
     }
 
@@ -202,6 +240,13 @@ impl Cursor<'_> {
                 return self.table_name().map(Show::Detail);
             }
             self.eat("table");
+            let is_option = matches!(self.peek_word(0), Some("extended" | "formatted"));
+            if is_option && matches!(self.peek(1), Token::Word(_)) {
+                bail!(
+                    NotSupported,
+                    "DESCRIBE takes no option. Use DESCRIBE DETAIL or SHOW CREATE TABLE"
+                );
+            }
         }
         Ok(Show::Columns {
             table: self.table_name()?,

@@ -281,6 +281,7 @@ fn what_we_do_not_run_is_refused_by_name() {
         ("EXPLAIN ANALYZE CREATE SCHEMA s", "only for queries"),
         ("EXPLAIN EXPLAIN SELECT 1", "only for queries"),
         ("EXPLAIN (FORMAT JSON) SELECT 1", "no option"),
+        ("EXPLAIN (FORMAT TEXT, TYPE IO) SELECT 1", "no option"),
         ("SELECT 1 INTO t", "SELECT INTO"),
         ("SELECT 1 UNION (SELECT 1 INTO t)", "SELECT INTO"),
         ("WITH w AS (DELETE FROM t) SELECT 1", "DELETE"),

@@ -244,8 +244,15 @@ pub(crate) fn table_reference(parts: &[impl AsRef<str>]) -> Result<TableReferenc
 }
 
 fn object_name(name: &ObjectName) -> Result<TableReference> {
+    // DuckDB has a path in single quotes, and Spark after `delta.`.
+    let first = name.0.first().and_then(|part| part.as_ident());
+    let is_sparks = name.0.len() == 2 && first.is_some_and(|it| it.value == "delta");
+    let is_path = |part: &Ident| {
+        part.quote_style == Some('\'')
+            || (is_sparks && (part.value.starts_with('/') || part.value.contains(":/")))
+    };
     let parts = name.0.iter().map(|part| match part.as_ident() {
-        Some(ident) if ident.quote_style != Some('\'') => Ok(&ident.value),
+        Some(ident) if !is_path(ident) => Ok(&ident.value),
         _ => Err(error!(
             NotSupported,
             "A path or URL in place of a table is not supported. Register the table with \

@@ -307,7 +307,7 @@ impl<'a> Reader<'a> {
             }
             "float" => match self.sizes(1)?[..] {
                 [Size::Number(1..=24)] => Real,
-                [Size::Number(25..=53)] => Double,
+                [] | [Size::Number(25..=53)] => Double,
                 _ => return None,
             },
             "text" | "string" | "name" | "bpchar" | "sql_identifier" | "character_data" => {

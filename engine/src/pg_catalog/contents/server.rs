@@ -1,5 +1,6 @@
 //! The tables of `pg_catalog` that are the same in every catalog: types, roles, settings and the like.
 
+use itertools::Itertools;
 use sandbar_sql_ext::pg::{BASE_TYPES, BaseType};
 
 use super::Contents;
@@ -22,6 +23,7 @@ pub(super) fn contents(table: &str) -> Option<Contents> {
         "pg_proc" => |_| FUNCTIONS.iter().map(Function::row).collect(),
         "pg_roles" | "pg_user" => role_rows,
         "pg_settings" => settings,
+        "pg_stat_activity" => activity,
         "pg_tablespace" => |_| {
             vec![
                 row! { oid: oids::DEFAULT_TABLESPACE, spcname: "pg_default", spcowner: oids::OWNER },
@@ -35,8 +37,15 @@ pub(super) fn contents(table: &str) -> Option<Contents> {
 /// The owner and the session's user. No user is shown the others.
 pub(in crate::pg_catalog) fn roles(database: &Database) -> Vec<(i64, &str)> {
     let user = database.context.user.as_str();
-    let own = (user != OWNER).then(|| (Range::Role.oid(&[user]), user));
+    let own = (user != OWNER).then(|| (role_oid(user), user));
     [(oids::OWNER, OWNER)].into_iter().chain(own).collect()
+}
+
+fn role_oid(user: &str) -> i64 {
+    match user {
+        OWNER => oids::OWNER,
+        _ => Range::Role.oid(&[user]),
+    }
 }
 
 fn role_rows(database: &Database) -> Vec<Row> {
@@ -92,6 +101,36 @@ fn databases(database: &Database) -> Vec<Row> {
 fn settings(database: &Database) -> Vec<Row> {
     let rows = database.variables.all().map(|(name, value, description)| {
         row! { name: name, setting: value, short_desc: description, vartype: "string" }
+    });
+    rows.collect()
+}
+
+/// The latest statement of each session that is running one, if the user may see it.
+fn activity(database: &Database) -> Vec<Row> {
+    let Some(session) = database.session.upgrade() else {
+        return Vec::new();
+    };
+    let statements = session.engine.queries(&session.user).list().into_iter();
+    let running = statements.filter(|it| !it.state.is_done());
+    let rows = running.unique_by(|it| it.client.pid).map(|it| {
+        // As in Postgres, where others connect from is not shown.
+        let address = it.client.address.filter(|_| it.user == session.user);
+        let start = it.created.timestamp_millis() * 1000;
+        row! {
+            datid: it.catalog.as_deref().map(|name| Range::Database.oid(&[name])),
+            datname: it.catalog,
+            pid: it.client.pid,
+            usesysid: role_oid(&it.user),
+            usename: it.user,
+            application_name: it.client.source.unwrap_or_default(),
+            client_addr: address.map(|it| it.ip().to_string()),
+            client_port: address.map(|it| i32::from(it.port())),
+            query_start: start,
+            state_change: start,
+            state: "active",
+            query: &*it.text,
+            backend_type: "client backend",
+        }
     });
     rows.collect()
 }

@@ -70,6 +70,11 @@ pub(super) fn define(registry: &mut Registry) {
             call.map(|number: i64| Ok((number == ENCODING.0).then_some(ENCODING.1)))
         });
     registry
+        .function("pg_backend_pid", "The session's number.")
+        .scalar("() -> integer", |call| {
+            call.map(|(): ()| Ok(call.session.directory()?.pid()))
+        });
+    registry
         .function("pg_is_in_recovery", "False.")
         .scalar("() -> boolean", |call| call.map(|(): ()| Ok(false)));
     registry

@@ -9,6 +9,7 @@ use crate::functions::aggregate::listagg;
 use crate::functions::kernel::{require, text_lists};
 use crate::functions::{Call, Registry, Row, Site};
 use crate::types::pg::text::{bytes, name_parts};
+use crate::types::pg::{Reg, postgres_type};
 use crate::types::{Type, Typed};
 
 pub(super) fn define(registry: &mut Registry) {
@@ -62,6 +63,20 @@ pub(super) fn define(registry: &mut Registry) {
     registry
         .function("json_build_object", "An object of keys and values in turn.")
         .rewrite("(any...) -> json", json_object);
+    registry
+        .function(
+            "pg_typeof",
+            "The type in which Postgres's port sends a value.",
+        )
+        .rewrite("(T) -> regtype", type_of);
+}
+
+fn type_of(site: &Site) -> Result<Expr> {
+    let value = site.args[0].clone();
+    let oid = postgres_type(&value.ty.field("")).oid;
+    // The value stays, as in `typeof`.
+    let oid = site.call("$first", vec![Typed::text(&oid.to_string()), value])?;
+    Ok(site.cast(oid, &Type::Reg(Reg::Type))?.expr)
 }
 
 fn arrays(registry: &mut Registry) {

@@ -79,6 +79,9 @@ pub trait Directory: Any + Debug + Send + Sync {
     /// `privilege` is in lower case.
     fn has_privilege(&self, object: Object, privilege: &str) -> Result<Option<bool>>;
 
+    /// The session's number.
+    fn pid(&self) -> i32;
+
     fn setting(&self, name: &str) -> Result<String>;
 
     /// Gives the value as it is now shown.
