@@ -13,10 +13,14 @@ use sandbar_common::{Result, error};
 use sandbar_exec::{Rule, Rules};
 use sandbar_sql_ext::time::UTC;
 
+use crate::cluster::nodes::Cluster;
+use crate::maintenance::Background;
 use crate::pipeline::Pipeline;
 use crate::queries::Registry;
 use crate::running::QueryRuntime;
-use crate::{Access, Queries, Session, SessionOptions, Stats};
+use crate::{
+    Access, MaintenanceStats, NodeInfo, NodeState, Queries, Session, SessionOptions, Stats,
+};
 
 const MAX_CACHED_PIPELINES: usize = 64;
 
@@ -26,7 +30,11 @@ pub struct Engine {
     pub(crate) runtime: QueryRuntime,
     pub(crate) registry: Arc<Registry>,
     pub(crate) cache: Arc<ColumnCache>,
-    pub(crate) http_uri: OnceLock<String>,
+    /// `None` without workers.
+    pub(crate) cluster: Option<Arc<Cluster>>,
+    pub(crate) maintenance: Background,
+    pub(crate) max_temporary_size: u64,
+    http_uri: OnceLock<String>,
     environment: Arc<RuntimeEnv>,
     task_concurrency: usize,
     /// Those of a new session.
@@ -44,6 +52,9 @@ impl Engine {
                 Rule::ACCEPTED
             )
         })?;
+        let cluster = Cluster::start(settings).await?;
+        // A plan for one partition has none of the exchanges at which it is cut into stages.
+        let least_concurrency = if cluster.is_some() { 2 } else { 1 };
         let runtime = QueryRuntime::new()?;
         let cache = ColumnCache::new(settings);
         let environment = RuntimeEnvBuilder::new().with_memory_pool(cache.memory_pool());
@@ -56,10 +67,13 @@ impl Engine {
             access: Access::new(settings)?,
             registry,
             cache,
+            cluster,
+            maintenance: Background::default(),
+            max_temporary_size: settings.limits.max_temporary_size.0,
             http_uri: OnceLock::new(),
             runtime,
             environment: environment.build_arc()?,
-            task_concurrency: settings.task_concurrency,
+            task_concurrency: settings.task_concurrency.max(least_concurrency),
             rules,
             pipelines: Mutex::default(),
         };
@@ -82,7 +96,35 @@ impl Engine {
     }
 
     pub fn stats(&self) -> Stats {
-        self.registry.stats()
+        let cache = self.cache.usage();
+        let (distributed, retries) = self.cluster.as_deref().map_or((0, 0), Cluster::counts);
+        Stats {
+            cache_bytes: cache.bytes,
+            cache_hits: cache.hits,
+            cache_misses: cache.misses,
+            distributed,
+            retries,
+            ..self.registry.stats()
+        }
+    }
+
+    pub fn maintenance_stats(&self) -> MaintenanceStats {
+        self.maintenance.stats()
+    }
+
+    /// This server, and then its workers.
+    pub fn nodes(&self) -> Vec<NodeInfo> {
+        let this = NodeInfo {
+            id: Some(self.registry.node_id.clone()),
+            version: Some(env!("CARGO_PKG_VERSION")),
+            uri: self.http_uri.get().cloned(),
+            is_coordinator: true,
+            state: NodeState::answering(self.runtime.is_draining()),
+            problem: None,
+            load: None,
+        };
+        let workers = self.cluster.iter().flat_map(|cluster| cluster.nodes());
+        std::iter::once(this).chain(workers).collect()
     }
 
     /// Gives `system.runtime.nodes` the server's address, once that is bound.
@@ -93,6 +135,7 @@ impl Engine {
     /// Refuses new statements, gives the running ones `grace` to finish, then cancels them.
     /// Checkpoints that are being written are finished.
     pub async fn drain(&self, grace: Duration) {
+        self.maintenance.stop();
         self.runtime.drain(grace).await;
         finish_upkeep(None).await;
     }
@@ -103,7 +146,8 @@ impl Engine {
             return Arc::clone(pipeline);
         }
         let environment = Arc::clone(&self.environment);
-        let pipeline = Pipeline::new(environment, self.task_concurrency, time_zone, rules);
+        let (concurrency, cluster) = (self.task_concurrency, self.cluster.clone());
+        let pipeline = Pipeline::new(environment, concurrency, time_zone, rules, cluster);
         let pipeline = Arc::new(pipeline);
         let mut pipelines = self.pipelines.lock();
         if pipelines.len() >= MAX_CACHED_PIPELINES {

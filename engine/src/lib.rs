@@ -11,9 +11,11 @@
 //!    rows stops it.
 
 mod access;
+mod cluster;
 mod ddl;
 mod engine;
 mod files;
+pub mod ingest;
 mod maintenance;
 mod pg_catalog;
 mod pipeline;
@@ -27,8 +29,11 @@ mod temporary;
 mod write;
 
 pub use access::Access;
+pub use cluster::nodes::{NodeInfo, NodeState, WorkerLoad};
+pub use cluster::worker::Worker;
 pub use datafusion::common::{ScalarValue, TableReference};
 pub use engine::Engine;
+pub use maintenance::MaintenanceStats;
 pub use queries::{
     Metric, MetricUnit, PlanNode, Queries, QueryHandle, QueryInfo, QueryState, Stats,
 };

@@ -27,6 +27,7 @@ pub(crate) struct QueryRuntime {
     runtime: Option<Runtime>,
     handle: Handle,
     statements: TaskTracker,
+    draining: CancellationToken,
     shutdown: CancellationToken,
 }
 
@@ -42,6 +43,7 @@ impl QueryRuntime {
             handle: runtime.handle().clone(),
             runtime: Some(runtime),
             statements: TaskTracker::new(),
+            draining: CancellationToken::new(),
             shutdown: CancellationToken::new(),
         })
     }
@@ -83,8 +85,15 @@ impl QueryRuntime {
         self.statements.is_closed()
     }
 
+    /// For a statement that would never end by itself: the error to end it with, once a drain begins.
+    pub async fn draining(&self) -> Error {
+        self.draining.cancelled().await;
+        shutting_down()
+    }
+
     pub async fn drain(&self, grace: Duration) {
         self.statements.close();
+        self.draining.cancel();
         if tokio::time::timeout(grace, self.statements.wait())
             .await
             .is_err()
@@ -222,7 +231,7 @@ fn outcome<T>(joined: Result<Result<T>, JoinError>) -> Result<T> {
     })
 }
 
-fn panicked(panic: Box<dyn Any + Send>) -> Error {
+pub(crate) fn panicked(panic: Box<dyn Any + Send>) -> Error {
     let message = panic.downcast_ref::<String>().map(String::as_str);
     let message = message.or_else(|| panic.downcast_ref::<&str>().copied());
     error!(

@@ -7,6 +7,7 @@ use sandbar_common::settings::{Settings, Sources};
 use sandbar_common::{Result, error};
 
 use crate::cli::Format;
+use crate::ingest::IngestArgs;
 use crate::login::secure;
 
 /// A SQL server over Delta Lake tables
@@ -21,6 +22,8 @@ pub struct Args {
 pub enum Command {
     /// Make a small warehouse (TPC-H and a clickstream) and serve it
     Demo(DemoArgs),
+    /// Land a Kafka topic's JSON messages in a table, exactly once
+    Ingest(Box<IngestArgs>),
     /// Serve the Postgres wire protocol, Arrow Flight SQL and HTTP
     Serve(Options),
     /// Run SQL in this process, or open a shell
@@ -28,6 +31,8 @@ pub enum Command {
     /// Add and remove users. A running server needs no restart
     #[command(subcommand)]
     User(UserCommand),
+    /// Run parts of a server's queries, as a node of its cluster
+    Worker(WorkerArgs),
 }
 
 #[derive(Subcommand)]
@@ -59,10 +64,9 @@ pub struct Files {
     pub secure: Option<String>,
 }
 
-#[derive(clap::Args)]
-pub struct Options {
-    #[command(flatten)]
-    pub files: Files,
+/// The options that every node needs, on top of the configuration files.
+#[derive(Clone, clap::Args)]
+pub struct CatalogArgs {
     /// Folder of Delta tables, served as the catalog `delta`
     #[arg(long, value_name = "DIR")]
     pub warehouse: Option<PathBuf>,
@@ -72,6 +76,14 @@ pub struct Options {
     /// Set a key of config.properties; repeatable
     #[arg(long = "set", value_name = "KEY=VALUE", value_parser = key_and_value)]
     pub overrides: Vec<(String, String)>,
+}
+
+#[derive(clap::Args)]
+pub struct Options {
+    #[command(flatten)]
+    pub files: Files,
+    #[command(flatten)]
+    pub catalogs: CatalogArgs,
     /// Address to listen on; any but loopback needs logins [default: 127.0.0.1]
     #[arg(long)]
     pub host: Option<String>,
@@ -87,6 +99,21 @@ pub struct Options {
     /// HTTPS port, if there is TLS; 0 picks a free one [default: 8443]
     #[arg(long, value_name = "PORT")]
     pub https_port: Option<u16>,
+}
+
+#[derive(clap::Args)]
+pub struct WorkerArgs {
+    /// Folder with config.properties and catalog/<name>.properties, as the server has it
+    #[arg(long, value_name = "DIR")]
+    pub conf: Option<PathBuf>,
+    #[command(flatten)]
+    pub catalogs: CatalogArgs,
+    /// Address to listen on; any but loopback needs cluster.secret [default: 127.0.0.1]
+    #[arg(long)]
+    pub host: Option<String>,
+    /// Port for the other nodes, and for health checks; 0 picks a free one [default: 8090]
+    #[arg(long)]
+    pub port: Option<u16>,
 }
 
 #[derive(clap::Args)]
@@ -153,16 +180,33 @@ impl Files {
     }
 }
 
+impl CatalogArgs {
+    pub fn load(&self, mut files: Sources) -> Result<Settings> {
+        files.overrides.splice(..0, self.overrides.clone());
+        Settings::load(&Sources {
+            warehouse: self.warehouse.clone(),
+            allowed_locations: self.allowed_locations.clone(),
+            ..files
+        })
+    }
+}
+
+impl WorkerArgs {
+    pub fn settings(&self) -> Result<Settings> {
+        let mut settings = self.catalogs.load(Sources {
+            conf: self.conf.clone(),
+            ..Sources::default()
+        })?;
+        settings.host = self.host.clone().unwrap_or(settings.host);
+        settings.cluster.worker_port = self.port.unwrap_or(settings.cluster.worker_port);
+        Ok(settings)
+    }
+}
+
 impl Options {
     /// The configuration files, overridden by `--set`, overridden by the other flags.
     pub fn settings(&self) -> Result<Settings> {
-        let mut sources = self.files.sources();
-        sources.overrides.splice(..0, self.overrides.clone());
-        let mut settings = Settings::load(&Sources {
-            warehouse: self.warehouse.clone(),
-            allowed_locations: self.allowed_locations.clone(),
-            ..sources
-        })?;
+        let mut settings = self.catalogs.load(self.files.sources())?;
         if let Some(folder) = &self.files.secure {
             let first_password = Path::new(folder).join(secure::FIRST_PASSWORD_FILE);
             settings.private_files.push(first_password);

@@ -2,15 +2,18 @@
 //!
 //! [`postgres`], [`flight`], [`trino`], [`console`] and [`cli`] each open a session, hand it
 //! statements and encode the batches that come back. [`serve`] starts and stops the listeners of
-//! [`net`], [`login`] says who a client is, and [`demo`] makes data.
+//! [`net`], [`login`] says who a client is, and [`demo`] makes data. [`cluster`] runs a worker, and
+//! [`ingest`] lands a Kafka topic.
 
 mod args;
 mod cli;
+mod cluster;
 mod console;
 mod context;
 mod demo;
 mod flight;
 mod http;
+mod ingest;
 mod logging;
 mod login;
 mod net;
@@ -23,7 +26,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::Parser;
-use sandbar_common::settings::LogFormat;
+use sandbar_common::settings::{LogFormat, Settings};
 use sandbar_common::{Error, Result, error};
 
 use crate::args::{Args, Command, DemoArgs};
@@ -38,20 +41,28 @@ const STACK_SIZE: usize = 32 << 20;
 
 fn main() -> ExitCode {
     let command = Args::parse().command;
+    // Reading the settings logs, so they are read again once the log has its format.
+    let of_server = |settings: Result<Settings>| {
+        let format = settings.map_or(LogFormat::Text, |settings| settings.log_format);
+        (format, "warn,sandbar=info")
+    };
     let (format, filter) = match &command {
         Command::Sql(_) | Command::User(_) => (LogFormat::Text, "warn"),
         Command::Demo(DemoArgs { options, .. }) | Command::Serve(options) => {
-            // Reading the settings logs, so they are read again once the log has its format.
-            let format = options.settings().map(|settings| settings.log_format);
-            (format.unwrap_or(LogFormat::Text), "warn,sandbar=info")
+            of_server(options.settings())
         }
+        Command::Ingest(args) => of_server(args.settings()),
+        Command::Worker(args) => of_server(args.settings()),
     };
     logging::start(format, filter);
-    match (run(command), format) {
+    let outcome = run(command);
+    logging::flush();
+    match (outcome, format) {
         (Ok(()), _) => return ExitCode::SUCCESS,
         (Err(error), LogFormat::Text) => report(&error),
         (Err(error), LogFormat::Json) => tracing::error!("{error}"),
     }
+    logging::flush();
     ExitCode::FAILURE
 }
 
@@ -64,9 +75,11 @@ fn run(command: Command) -> Result<()> {
         .map_err(|cause| error!(Internal, "Cannot start threads: {cause}"))?;
     match command {
         Command::Demo(args) => runtime.block_on(demo::run(args)),
+        Command::Ingest(args) => runtime.block_on(ingest::run(*args)),
         Command::Serve(options) => runtime.block_on(serve::run(options)),
         Command::Sql(args) => runtime.block_on(cli::run(args)),
         Command::User(command) => login::users::run(command),
+        Command::Worker(args) => runtime.block_on(cluster::run_worker(args)),
     }
 }
 

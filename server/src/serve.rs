@@ -47,10 +47,34 @@ impl Signals {
             _ = self.interrupt.recv() => {}
         }
     }
+
+    pub async fn start<T>(&mut self, starting: impl Future<Output = Result<T>>) -> Result<T> {
+        tokio::select! {
+            started = starting => started,
+            () = self.next() => bail!(UserCanceled, "Interrupted while starting"),
+        }
+    }
+
+    /// Waits for a signal, and then runs `drain`, which a second one cuts short.
+    pub async fn stop(mut self, drain: impl Future<Output = ()>) -> Result<()> {
+        self.next().await;
+        tokio::select! {
+            () = drain => tracing::info!("Stopped"),
+            () = self.next() => bail!(UserCanceled, "Stopped by a second signal, without draining"),
+        }
+        Ok(())
+    }
 }
 
 pub fn listen_for(kind: SignalKind) -> Result<Signal> {
     signal(kind).map_err(|cause| error!(Internal, "Cannot listen for signals: {cause}"))
+}
+
+/// Prints the line that scripts wait for.
+pub fn announce(addresses: &str, greeting: &str) {
+    tracing::info!("Sandbar {VERSION} is serving: {addresses}");
+    // A server whose stdout is closed still serves.
+    let _ = write!(io::stdout(), "sandbar ready: {addresses}\n{greeting}");
 }
 
 /// A server that holds its ports. Binding comes first, so that a port in use fails at once.
@@ -80,10 +104,13 @@ impl Server {
                 "Without TLS, traffic is not encrypted and no password or token is taken in clear"
             );
         }
-        // The usual soft limit is less than the connections that are allowed.
-        if let Err(cause) = rlimit::increase_nofile_limit(u64::MAX) {
-            tracing::warn!("Cannot raise the limit on open files: {cause}");
+        if settings.catalogs.is_empty() {
+            tracing::warn!(
+                "There are no catalogs. Give --warehouse with a folder of Delta tables, or --conf \
+                 with Trino's catalog files"
+            );
         }
+        net::raise_file_limit();
 
         let gates = [Protocol::Postgres, Protocol::Flight, Protocol::Http]
             .map(|protocol| Gate::new(protocol, host, tls.as_ref(), network));
@@ -107,10 +134,10 @@ impl Server {
 
     /// Serves until a signal comes. `greeting` is printed after the line that says it is ready.
     pub async fn run(self, mut signals: Signals, greeting: &str) -> Result<()> {
-        let engine = tokio::select! {
-            engine = Engine::start(&self.settings) => engine?,
-            () = signals.next() => bail!(UserCanceled, "Interrupted while starting"),
-        };
+        let engine = signals.start(Engine::start(&self.settings)).await?;
+        if self.settings.is_maintenance_enabled {
+            engine.start_maintenance(self.settings.maintenance_interval);
+        }
         let (postgres, flight) = (self.postgres.address, self.flight.address);
         let mut addresses = format!("postgres={postgres} flight={flight}");
         let mut http = Vec::new();
@@ -134,11 +161,8 @@ impl Server {
         protocols.spawn(flight::serve(self.flight, context.clone()));
         protocols.spawn(http::serve(http, context.clone()));
         protocols.close();
-        tracing::info!("Sandbar {VERSION} is serving: {addresses}");
-        // A server whose stdout is closed still serves.
-        let _ = write!(io::stdout(), "sandbar ready: {addresses}\n{greeting}");
+        announce(&addresses, greeting);
 
-        signals.next().await;
         let (grace, shutdown) = (context.settings.shutdown_grace_period, &context.shutdown);
         let drain = async {
             tracing::info!("Draining: running statements have {grace:?} to finish");
@@ -154,10 +178,6 @@ impl Server {
                 tracing::warn!("Closing connections whose clients have stopped reading");
             }
         };
-        tokio::select! {
-            () = drain => tracing::info!("Stopped"),
-            () = signals.next() => bail!(UserCanceled, "Stopped by a second signal, without draining"),
-        }
-        Ok(())
+        signals.stop(drain).await
     }
 }

@@ -54,6 +54,7 @@ impl Lane {
 
 pub(super) struct Queue {
     slots: Arc<Semaphore>,
+    size: usize,
     /// Newcomers wait here, and only the first of them for a slot. So a statement that resumes is
     /// behind one of them at most.
     turnstile: Mutex<()>,
@@ -63,12 +64,18 @@ pub(super) struct Queue {
 
 impl Queue {
     pub fn new(slots: usize, max_waiting: usize) -> Self {
+        let size = slots.min(Semaphore::MAX_PERMITS);
         Self {
-            slots: Arc::new(Semaphore::new(slots.min(Semaphore::MAX_PERMITS))),
+            slots: Arc::new(Semaphore::new(size)),
+            size,
             turnstile: Mutex::default(),
             waiting: AtomicUsize::new(0),
             max_waiting,
         }
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.slots.available_permits() < self.size
     }
 
     pub async fn enter(&self) -> Result<Slot> {

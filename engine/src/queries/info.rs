@@ -79,6 +79,13 @@ pub struct Stats {
     pub max_memory_bytes: u64,
     /// What spill files take now.
     pub spill_bytes: u64,
+    pub cache_bytes: u64,
+    /// Columns of row groups that scans found in the cache, and that they decoded.
+    pub cache_hits: u64,
+    pub cache_misses: u64,
+    /// Queries that went to workers, and how often one was begun again.
+    pub distributed: u64,
+    pub retries: u64,
     pub finished: u64,
     pub failed_by_user: u64,
     pub failed_for_resources: u64,

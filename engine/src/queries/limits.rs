@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use sandbar_common::settings::{LimitSettings, parse_data_size, parse_duration};
+use serde::{Deserialize, Serialize};
 
 use crate::session::Variables;
 
@@ -16,6 +17,15 @@ pub(crate) struct Limits {
     pub(super) execution_time: Option<Duration>,
     /// Postgres's `statement_timeout`: the run time, less that spent waiting for the client.
     pub(super) active_time: Option<Duration>,
+    pub session: SessionLimits,
+}
+
+/// What a session has asked for. It holds on workers too, beside their own settings.
+#[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
+pub(crate) struct SessionLimits {
+    query_max_memory: Option<u64>,
+    query_max_memory_per_node: Option<u64>,
+    forbids_spilling: bool,
 }
 
 impl Limits {
@@ -32,34 +42,50 @@ impl Limits {
             run_time: settings.max_run_time,
             execution_time: settings.max_execution_time,
             active_time: None,
+            session: SessionLimits::default(),
         }
     }
 
-    pub fn lowered_by(mut self, variables: &Variables) -> Self {
+    pub fn lowered_by(self, variables: &Variables) -> Self {
         let value = |name| {
             let value = variables.get(name).ok().map(|(_, value)| value);
             value.filter(|value| !value.is_empty())
         };
-        for name in ["query_max_memory", "query_max_memory_per_node"] {
-            if let Some(size) = value(name).and_then(|size| parse_data_size(&size).ok())
-                && size.0 < self.memory as u64
-            {
-                (self.memory, self.memory_name) = (size.0 as usize, name);
-            }
-        }
+        let size = |name| Some(parse_data_size(&value(name)?).ok()?.0);
+        let session = SessionLimits {
+            query_max_memory: size("query_max_memory"),
+            query_max_memory_per_node: size("query_max_memory_per_node"),
+            forbids_spilling: value("spill_enabled").is_some_and(|it| it == "off"),
+        };
         let lower = |server: Option<Duration>, name| {
             let session = value(name).and_then(|time| parse_duration(&time).ok());
             server.into_iter().chain(session).min()
         };
         Self {
-            can_spill: self.can_spill && value("spill_enabled").is_none_or(|it| it != "off"),
             run_time: lower(self.run_time, "query_max_run_time"),
             execution_time: lower(self.execution_time, "query_max_execution_time"),
             active_time: value("statement_timeout")
                 .and_then(|time| parse_timeout(&time))
                 .filter(|time| !time.is_zero()),
-            ..self
+            ..self.within(session)
         }
+    }
+
+    /// With the session's limits on memory and disk.
+    pub fn within(mut self, session: SessionLimits) -> Self {
+        for (name, size) in [
+            ("query_max_memory", session.query_max_memory),
+            (
+                "query_max_memory_per_node",
+                session.query_max_memory_per_node,
+            ),
+        ] {
+            if let Some(size) = size.filter(|size| *size < self.memory as u64) {
+                (self.memory, self.memory_name) = (size as usize, name);
+            }
+        }
+        self.can_spill &= !session.forbids_spilling;
+        Self { session, ..self }
     }
 }
 

@@ -22,6 +22,7 @@ use sandbar_common::{Error, Result, bail, error};
 use crate::Engine;
 pub(crate) use admission::Lane;
 pub use info::{QueryInfo, QueryState, Stats};
+pub(crate) use plan::shows_all_metrics;
 pub use plan::{Metric, MetricUnit, PlanNode};
 pub(crate) use record::{Record, Submission};
 pub(crate) use registry::Registry;

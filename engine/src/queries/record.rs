@@ -43,7 +43,7 @@ pub(crate) struct Submission<'a> {
 
 pub(crate) struct Record {
     pub(super) number: u64,
-    pub(super) id: String,
+    pub id: String,
     pub(super) user: String,
     client: Client,
     catalog: Option<String>,
@@ -51,7 +51,7 @@ pub(crate) struct Record {
     text: Arc<str>,
     created: DateTime<Utc>,
     arrival: Instant,
-    limits: Limits,
+    pub limits: Limits,
     registry: Weak<Registry>,
     pub(super) memory: Arc<StatementMemory>,
     spill: Arc<StatementSpill>,
@@ -76,6 +76,9 @@ struct Life {
     waited: Duration,
     waited_in_slot: Duration,
     waiting_since: Option<Duration>,
+    /// A statement that never ends rests between pieces of work. Its time limits hold for each.
+    is_resting: bool,
+    rested: Duration,
     progress: Option<Progress>,
     plan: Option<Arc<dyn ExecutionPlan>>,
     rendered: Option<Arc<[PlanNode]>>,
@@ -183,6 +186,27 @@ impl Record {
             life.waited += waited;
             life.waited_in_slot += waited;
         }
+        self.resume(lane).await?;
+        Ok(ready)
+    }
+
+    /// Waits for more work without a slot. The time limits then begin anew.
+    pub async fn rest<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let lane = {
+            let mut life = self.life.lock();
+            life.is_resting = true;
+            life.slot.take().and(life.lane)
+        };
+        let work = work.await?;
+        self.resume(lane).await?;
+        let mut life = self.life.lock();
+        life.is_resting = false;
+        (life.rested, life.waited) = (self.arrival.elapsed(), Duration::ZERO);
+        Ok(work)
+    }
+
+    /// Takes a slot again in the lane where one was given up, if any was.
+    async fn resume(&self, lane: Option<Lane>) -> Result<()> {
         if let (Some(lane), Some(registry)) = (lane, self.registry.upgrade())
             && let Some(queue) = registry.queue(lane)
         {
@@ -191,7 +215,7 @@ impl Record {
             life.slot = life.ended.is_none().then_some(slot);
             life.waited_in_slot = Duration::ZERO;
         }
-        Ok(ready)
+        Ok(())
     }
 
     /// Returns when the statement is canceled, which this does itself if its time is up.
@@ -218,14 +242,15 @@ impl Record {
         let limits = &self.limits;
         (limits.run_time.or(limits.execution_time)).or(limits.active_time)?;
         let (life, now) = (self.life.lock(), self.arrival.elapsed());
-        let executing = life.started.map(|started| now.saturating_sub(started));
+        let since = if life.is_resting { now } else { life.rested };
+        let executing = (life.started).map(|started| now.saturating_sub(started.max(since)));
         let active = life
             .waiting_since
             .unwrap_or(now)
-            .saturating_sub(life.waited);
+            .saturating_sub(since + life.waited);
         let (is_queued, is_waiting) = (life.started.is_none(), life.waiting_since.is_some());
         let clocks = [
-            (limits.run_time, "query_max_run_time", now, false),
+            (limits.run_time, "query_max_run_time", now - since, false),
             (
                 limits.execution_time,
                 "query_max_execution_time",

@@ -93,6 +93,11 @@ impl Registry {
         }
     }
 
+    /// Whether a statement has a slot. One that waits for its client, or rests, has none.
+    pub fn is_busy(&self) -> bool {
+        self.general.is_busy()
+    }
+
     /// A number that orders statements, and an id in Trino's form.
     pub(super) fn next_id(&self, now: DateTime<Utc>) -> (u64, String) {
         let number = self.next_number.fetch_add(1, Relaxed);

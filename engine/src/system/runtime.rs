@@ -1,4 +1,4 @@
-//! `system.runtime`: the statements that the user may see, and this server. The columns are Trino's,
+//! `system.runtime`: the statements that the user may see, and the nodes. The columns are Trino's,
 //! and then some of ours.
 
 use std::sync::Arc;
@@ -15,14 +15,14 @@ use datafusion::datasource::MemTable;
 use sandbar_common::{ErrorKind, Result};
 use sandbar_sql_ext::time::{UTC, timestamp_type};
 
-use crate::QueryInfo;
 use crate::run::Request;
+use crate::{NodeInfo, QueryInfo};
 
 pub(super) const TABLES: &[&str] = &["nodes", "queries"];
 
 pub(super) fn schema(table: &str) -> Option<SchemaRef> {
     let empty = match table {
-        "nodes" => nodes("", None, false),
+        "nodes" => nodes(&[]),
         "queries" => queries(&[]),
         _ => return None,
     };
@@ -32,10 +32,7 @@ pub(super) fn schema(table: &str) -> Option<SchemaRef> {
 pub(super) fn table(request: &Request, table: &str) -> Result<Option<Arc<dyn TableProvider>>> {
     let engine = &request.session.engine;
     let rows = match table {
-        "nodes" => {
-            let uri = engine.http_uri.get().map(String::as_str);
-            nodes(&engine.registry.node_id, uri, engine.runtime.is_draining())?
-        }
+        "nodes" => nodes(&engine.nodes())?,
         "queries" => queries(&engine.queries(&request.session.user).list())?,
         _ => return Ok(None),
     };
@@ -43,26 +40,24 @@ pub(super) fn table(request: &Request, table: &str) -> Result<Option<Arc<dyn Tab
     Ok(Some(Arc::new(table)))
 }
 
-fn nodes(id: &str, uri: Option<&str>, is_draining: bool) -> Result<RecordBatch> {
-    let text = |value: Option<&str>| Arc::new(StringArray::from(vec![value])) as ArrayRef;
-    let state = if is_draining {
-        "shutting_down"
-    } else {
-        "active"
-    };
+fn nodes(nodes: &[NodeInfo]) -> Result<RecordBatch> {
+    let text = |of| texts(nodes, of);
+    let coordinator = BooleanArray::from_iter(nodes.iter().map(|it| Some(it.is_coordinator)));
     batch([
-        ("node_id", text(Some(id))),
-        ("http_uri", text(uri)),
-        ("node_version", text(Some(env!("CARGO_PKG_VERSION")))),
-        ("coordinator", Arc::new(BooleanArray::from(vec![true]))),
-        ("state", text(Some(state))),
+        ("node_id", text(|it| it.id.as_deref())),
+        ("http_uri", text(|it| it.uri.as_deref())),
+        ("node_version", text(|it| it.version)),
+        ("coordinator", Arc::new(coordinator)),
+        ("state", text(|it| Some(it.state.name()))),
     ])
 }
 
+fn texts<T>(rows: &[T], of: fn(&T) -> Option<&str>) -> ArrayRef {
+    Arc::new(StringArray::from_iter(rows.iter().map(of)))
+}
+
 fn queries(queries: &[QueryInfo]) -> Result<RecordBatch> {
-    let text = |of: fn(&QueryInfo) -> Option<&str>| {
-        Arc::new(StringArray::from_iter(queries.iter().map(of))) as ArrayRef
-    };
+    let text = |of| texts(queries, of);
     let number = |of: &dyn Fn(&QueryInfo) -> u64| {
         let numbers = queries.iter().map(|query| of(query) as i64);
         Arc::new(Int64Array::from_iter_values(numbers)) as ArrayRef

@@ -33,6 +33,7 @@ const FILES: &[(&str, &str)] = files! {
     "login.js"
     "logo.svg"
     "main.js"
+    "nodes.js"
     "plan.js"
     "queries.js"
     "results.js"

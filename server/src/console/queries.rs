@@ -4,25 +4,23 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::extract::{Path, State};
-use axum::http::{StatusCode, header};
-use axum::response::{IntoResponse, Response};
+use axum::response::Response;
 use axum::routing::get;
-use axum::{Extension, Json, Router};
-use sandbar_common::{ErrorCode, Result, error};
+use axum::{Extension, Router};
+use sandbar_common::error;
 use sandbar_engine::{Engine, PlanNode, QueryInfo};
 use serde_json::{Map, Value, json};
 
-use crate::context::Context;
+use super::answer;
 use crate::http::Caller;
 
 /// In bytes. The list is fetched every second, and shows one line of each statement.
 const LISTED_TEXT: usize = 500;
 
-pub fn routes(context: &Arc<Context>) -> Router {
+pub fn routes() -> Router<Arc<Engine>> {
     Router::new()
         .route("/ui/api/queries", get(list))
         .route("/ui/api/queries/{id}", get(describe).delete(cancel))
-        .with_state(Arc::clone(&context.engine))
 }
 
 async fn list(State(engine): State<Arc<Engine>>, Extension(caller): Extension<Caller>) -> Response {
@@ -59,26 +57,6 @@ async fn cancel(
         engine.queries(user).kill(&id, Some(&reason))?;
         Ok(Value::Null)
     })
-}
-
-fn answer(caller: &Caller, work: impl FnOnce(&str) -> Result<Value>) -> Response {
-    let user = caller.user.as_deref();
-    let user = user.ok_or_else(|| error!(AuthenticationFailed, "Sign in first"));
-    let headers = [
-        (header::CACHE_CONTROL, "no-store"),
-        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
-    ];
-    let error = match user.and_then(work) {
-        Ok(value) => return (headers, Json(value)).into_response(),
-        Err(error) => error,
-    };
-    let status = match error.code() {
-        ErrorCode::AuthenticationFailed => StatusCode::UNAUTHORIZED,
-        ErrorCode::PermissionDenied => StatusCode::FORBIDDEN,
-        ErrorCode::NotFound => StatusCode::NOT_FOUND,
-        _ => StatusCode::CONFLICT,
-    };
-    (status, headers, error.to_string()).into_response()
 }
 
 fn summary(engine: &Engine, user: &str, query: &QueryInfo, most_text: usize) -> Value {

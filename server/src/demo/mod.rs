@@ -16,7 +16,7 @@ pub async fn run(DemoArgs { scale, mut options }: DemoArgs) -> Result<()> {
     // Listening from the start lets an interrupted demo remove its temporary folders.
     let mut signals = Signals::listen()?;
     let temporary;
-    let warehouse = match &options.warehouse {
+    let warehouse = match &options.catalogs.warehouse {
         Some(url) if url.to_string_lossy().contains("://") => bail!(
             ConfigurationInvalid,
             "The demo's warehouse must be a local folder, not the URL '{}'",
@@ -38,7 +38,7 @@ pub async fn run(DemoArgs { scale, mut options }: DemoArgs) -> Result<()> {
         )
     };
     fs::create_dir_all(&warehouse).map_err(|cause| cannot_write(cause.into()))?;
-    options.warehouse = Some(warehouse.clone());
+    options.catalogs.warehouse = Some(warehouse.clone());
     let server = Server::bind(&options)?;
 
     let fill = async {

@@ -17,7 +17,7 @@ use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::metrics::info::Info;
 use prometheus_client::registry::Registry;
 use sandbar_common::error;
-use sandbar_engine::Stats;
+use sandbar_engine::{MaintenanceStats, NodeInfo, NodeState, Stats, Worker};
 use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 
 use super::{Caller, refusal};
@@ -44,14 +44,36 @@ async fn metrics(
         let denied = "Access Denied: Cannot read system information";
         return refusal(&error!(PermissionDenied, "{denied}"));
     }
+    page(context.engine.stats(), |ours| {
+        add_connections(ours, &context);
+        add_workers(ours, &context.engine.nodes());
+        add_maintenance(ours, context.engine.maintenance_stats());
+    })
+}
+
+/// A worker's statements are the parts of queries that it runs.
+pub fn of_worker(worker: &Worker) -> Response {
+    let load = worker.load();
+    page(worker.engine().stats(), |ours| {
+        counter(ours, "tasks", "Tasks begun", load.tasks);
+        counter(ours, "sent_bytes", "Sent to other nodes", load.sent_bytes);
+    })
+}
+
+/// What every node has, and what `add` adds.
+fn page(stats: Stats, add: impl FnOnce(&mut Registry)) -> Response {
     let mut registry = Registry::default();
     add_process(registry.sub_registry_with_prefix("process"));
     let ours = registry.sub_registry_with_prefix("sandbar");
     ours.register("build", "The release", Info::new([("version", VERSION)]));
-    add_connections(ours, &context);
-    add_statements(ours, context.engine.stats());
+    add(ours);
+    add_statements(ours, stats);
+    respond(&registry)
+}
+
+pub fn respond(registry: &Registry) -> Response {
     let mut text = String::new();
-    match encode(&mut text, &registry) {
+    match encode(&mut text, registry) {
         Ok(()) => ([(header::CONTENT_TYPE, OPEN_METRICS)], text).into_response(),
         Err(cause) => refusal(&error!(Internal, "Cannot write the metrics: {cause}")),
     }
@@ -59,6 +81,54 @@ async fn metrics(
 
 fn gauge(registry: &mut Registry, name: &str, help: &str, value: u64) {
     registry.register(name, help, ConstGauge::new(value as i64));
+}
+
+fn counter(registry: &mut Registry, name: &str, help: &str, value: u64) {
+    registry.register(name, help, ConstCounter::new(value));
+}
+
+fn add_workers(registry: &mut Registry, nodes: &[NodeInfo]) {
+    let workers = Labelled::<Gauge>::default();
+    for state in NodeState::ALL {
+        let is_counted = |node: &&NodeInfo| !node.is_coordinator && node.state == state;
+        let count = nodes.iter().filter(is_counted).count();
+        let label = [("state", state.name())];
+        workers.get_or_create(&label).set(count as i64);
+    }
+    registry.register("workers", "The workers of the cluster", workers);
+}
+
+fn add_maintenance(registry: &mut Registry, stats: MaintenanceStats) {
+    let registry = registry.sub_registry_with_prefix("maintenance");
+    gauge(registry, "tables", "Tables that ask for it", stats.tables);
+    gauge(
+        registry,
+        "tables_backing_off",
+        "Those whose last try came to nothing",
+        stats.tables_backing_off,
+    );
+    for (name, help, value) in [
+        ("rounds", "Rounds through the tables", stats.rounds),
+        (
+            "commits",
+            "Commits that compacted or clustered",
+            stats.commits,
+        ),
+        (
+            "rewritten_bytes",
+            "Size of the files that those replaced",
+            stats.rewritten_bytes,
+        ),
+        ("vacuums", "Vacuums", stats.vacuums),
+        (
+            "deleted_files",
+            "Files that those deleted",
+            stats.deleted_files,
+        ),
+        ("backoffs", "Tries that failed or gave way", stats.backoffs),
+    ] {
+        counter(registry, name, help, value);
+    }
 }
 
 fn add_connections(registry: &mut Registry, context: &Context) {
@@ -77,8 +147,13 @@ fn add_connections(registry: &mut Registry, context: &Context) {
         "Logins past the connection limit",
         refused,
     );
-    let failures = ConstCounter::new(context.logins.failures());
-    registry.register("login_failures", "Wrong passwords and tokens", failures);
+    let failures = context.logins.failures();
+    counter(
+        registry,
+        "login_failures",
+        "Wrong passwords and tokens",
+        failures,
+    );
 }
 
 fn add_statements(registry: &mut Registry, stats: Stats) {
@@ -104,6 +179,11 @@ fn add_statements(registry: &mut Registry, stats: Stats) {
             "Disk that spill files take",
             stats.spill_bytes,
         ),
+        (
+            "cache_bytes",
+            "Memory that the cache holds",
+            stats.cache_bytes,
+        ),
     ] {
         gauge(registry, name, help, value);
     }
@@ -116,8 +196,20 @@ fn add_statements(registry: &mut Registry, stats: Stats) {
         ("rows", "Rows returned or changed", stats.rows),
         ("scanned_rows", "Rows scanned", stats.rows_scanned),
         ("spilled_bytes", "Bytes spilled", stats.spilled_bytes),
+        ("cache_hits", "Columns found in the cache", stats.cache_hits),
+        ("cache_misses", "Columns decoded", stats.cache_misses),
+        (
+            "distributed_queries",
+            "Queries that went to workers",
+            stats.distributed,
+        ),
+        (
+            "query_retries",
+            "Retries after the loss of a worker",
+            stats.retries,
+        ),
     ] {
-        registry.register(name, help, ConstCounter::new(value));
+        counter(registry, name, help, value);
     }
     let ended = Labelled::<Counter>::default();
     for (outcome, count) in [

@@ -4,7 +4,7 @@
 //! console's own files and its [`session`] calls must also pass the [`guard`].
 
 mod guard;
-mod metrics;
+pub mod metrics;
 mod origin;
 mod session;
 mod status;

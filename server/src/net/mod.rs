@@ -59,6 +59,13 @@ pub fn listen_address(host: &str, has_logins: bool) -> Result<IpAddr> {
     }
 }
 
+/// The usual soft limit is less than the connections that are allowed.
+pub fn raise_file_limit() {
+    if let Err(cause) = rlimit::increase_nofile_limit(u64::MAX) {
+        tracing::warn!("Cannot raise the limit on open files: {cause}");
+    }
+}
+
 pub struct Listener {
     socket: TcpListener,
     gate: Arc<Gate>,
