@@ -15,6 +15,7 @@ const ICONS = {
   download: "M12 4v11m-5-4.5 5 5 5-5M5 20h14",
   lock: "M5 11h14v9H5zM8 11V8a4 4 0 0 1 8 0v3",
   moon: "M20 14.5A8 8 0 0 1 9.5 4 8 8 0 1 0 20 14.5z",
+  nodes: "M4 4h16v6.5H4zM4 13.5h16V20H4zM7.5 7.2h.2M7.5 16.8h.2",
   plan: "M5 4v12a2 2 0 0 0 2 2h4M5 9h6M14 9h6M14 18h6",
   play: "M7 4.5v15l12-7.5z",
   pulse: "M3 12h4l3-7 4 14 3-7h4",
@@ -69,6 +70,17 @@ export function fill(element, ...children) {
   const all = /** @type {any[]} */ (children).flat(Infinity);
   element.replaceChildren(...all.filter((it) => it !== null && it !== undefined && it !== false));
   return element;
+}
+
+/**
+ * Draws `element` afresh, but not under a pressed button or a selection, which that would undo.
+ * @param {HTMLElement} element
+ * @param {...Child} content
+ */
+export function redraw(element, ...content) {
+  const selection = getSelection();
+  const isSelected = selection?.type === "Range" && element.contains(selection.anchorNode);
+  if (!element.matches(":active") && !isSelected) fill(element, content);
 }
 
 /** @param {keyof typeof ICONS} name */

@@ -3,6 +3,7 @@
 import { Session, browse } from "./client.js";
 import { failure, fill, h, icon } from "./dom.js";
 import { signIn, signOut } from "./login.js";
+import { nodesPage } from "./nodes.js";
 import { queriesPage, queryPage } from "./queries.js";
 import { currentRoute, href } from "./routes.js";
 import { tablePage } from "./table.js";
@@ -35,6 +36,7 @@ async function start() {
   const links = [
     h("a", { href: href() }, icon("code"), "Editor"),
     h("a", { href: href("queries") }, icon("pulse"), "Queries"),
+    h("a", { href: href("nodes") }, icon("nodes"), "Nodes"),
   ];
   let leaving = new AbortController();
 
@@ -44,11 +46,13 @@ async function start() {
     const [name, ...rest] = currentRoute();
     let page = null;
     if (name === "queries") page = rest.length ? queryPage(rest[0], signal) : queriesPage(signal);
+    if (name === "nodes") page = nodesPage(signal);
     if (name === "table" && rest.length === 3) page = tablePage(rest);
     fill(other, page).hidden = !page;
     editor.element.hidden = Boolean(page);
     links[0].ariaCurrent = page ? null : "page";
     links[1].ariaCurrent = name === "queries" ? "page" : null;
+    links[2].ariaCurrent = name === "nodes" ? "page" : null;
     if (!page) editor.focus();
   }
 

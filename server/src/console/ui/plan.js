@@ -1,4 +1,4 @@
-// A statement's plan, with each operator's time and rows, and what its scans skipped.
+// A statement's plan, with each operator's time and rows, what its scans skipped, and its stages.
 
 import { blank, h, meter } from "./dom.js";
 import { bytes, count, counted, duration } from "./format.js";
@@ -21,15 +21,16 @@ export function planView(operators) {
   if (!operators.length) return blank("plan", "There is no plan to show for this statement.");
   const total = operators.reduce((sum, it) => sum + (it.millis ?? 0), 0) || 1;
   const lines = operators.map(({ depth, name, detail, rows, millis, metrics }) => {
+    const isStage = name === "Stage";
     const step = h(
       depth ? ".step.input" : ".step",
       { style: { marginLeft: `${14 * Math.min(depth, MOST_INDENTS)}px` } },
       h(".what", {}, h("b", {}, name.replace(/Exec$/, "")), h("code", { title: detail }, detail)),
-      h(".chips", {}, remarks(metrics)),
+      h(".chips", {}, isStage ? workers(metrics) : remarks(metrics)),
     );
     const time = millis !== null && h(".timing", {}, meter(millis / total), duration(millis));
     return h(
-      "tr",
+      isStage ? "tr.stage" : "tr",
       {},
       h("td.wide", {}, step),
       h("td.number", {}, rows !== null && count(rows)),
@@ -44,6 +45,13 @@ export function planView(operators) {
     h("th.number", {}, "CPU time"),
   );
   return h("table.list.plan", {}, h("thead", {}, head), h("tbody", {}, lines));
+}
+
+/** @param {Record<string, number>} times The nanoseconds that each worker computed for a stage. */
+function workers(times) {
+  return Object.entries(times).map(([worker, time]) =>
+    h("span.chip.live", {}, `${worker} · ${duration(time / 1e6)}`),
+  );
 }
 
 /** @param {Record<string, number>} metrics */
@@ -65,6 +73,8 @@ function remarks(metrics) {
       chip(`${counted(metrics.page_rows_skipped, "row")} pruned by page`, true),
     metrics.rows_scanned > 0 && chip(`${counted(metrics.rows_scanned, "row")} scanned`),
     metrics.bytes_read > 0 && chip(`${bytes(metrics.bytes_read)} read`),
+    metrics.bytes_transferred > 0 && chip(`${bytes(metrics.bytes_transferred)} received`),
+    metrics.retries > 0 && h("span.chip.warn", {}, `${counted(metrics.retries, "attempt")} lost`),
     hits > 0 && chip(`${Math.round((100 * hits) / (hits + misses))}% from cache`),
     metrics.spilled_bytes > 0 && h("span.chip.warn", {}, `${bytes(metrics.spilled_bytes)} spilled`),
   ];

@@ -1,7 +1,7 @@
 // The pages of running and past statements, from every protocol.
 
 import { BROWSING } from "./client.js";
-import { blank, card, failure, figures, fill, h, icon, meter } from "./dom.js";
+import { blank, card, failure, figures, fill, h, icon, meter, redraw } from "./dom.js";
 import { ago, bytes, count, duration, moment } from "./format.js";
 import { poll, request } from "./http.js";
 import { planView } from "./plan.js";
@@ -72,17 +72,6 @@ function cancelButton(query, notice) {
     query.mayCancel &&
     h("button.danger", { onclick: cancel }, icon("stop"), "Cancel")
   );
-}
-
-/**
- * Draws `element` afresh, but not under a pressed button or a selection, which that would undo.
- * @param {HTMLElement} element
- * @param {...import("./dom.js").Child} content
- */
-function redraw(element, ...content) {
-  const selection = getSelection();
-  const isSelected = selection?.type === "Range" && element.contains(selection.anchorNode);
-  if (!element.matches(":active") && !isSelected) fill(element, content);
 }
 
 /** @param {AbortSignal} signal Aborts when the page is left. */
