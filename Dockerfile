@@ -20,6 +20,6 @@ USER 10001:10001
 WORKDIR /home/sandbar
 # Any user that the container runs as can make its private folder in /var/lib/sandbar.
 VOLUME /warehouse /var/lib/sandbar
-EXPOSE 5433 8080 8443 32010
+EXPOSE 5433 8080 8090 8443 32010
 ENTRYPOINT ["sandbar"]
 CMD ["serve", "--warehouse", "/warehouse", "--host", "0.0.0.0", "--secure", "/var/lib/sandbar/secure"]
