@@ -134,7 +134,12 @@ impl Request {
             catalog.ensure_kind(&name, kind).await?;
         }
         catalog.ensure_free(&to).await?;
-        let rename = async move { catalog.rename(&name, &to, kind).await };
+        let engine = Arc::clone(&self.session.engine);
+        let rename = async move {
+            catalog.rename(&name, &to, kind).await?;
+            engine.maintenance.notice(&to);
+            Ok(())
+        };
         self.finish_with(change, Effect::Other, rename).await
     }
 }

@@ -1,7 +1,7 @@
 //! Runs [`Maintenance`] statements and procedures.
 //!
 //! Each is checked at once and acts when its change is finished, which inside a transaction is at
-//! `COMMIT`. A vacuum cannot be undone, so it is refused there.
+//! `COMMIT`. A vacuum cannot be undone, so it is refused there. [`background`] needs no statement.
 
 mod analyze;
 mod background;
@@ -13,19 +13,22 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::{DataType, SchemaRef};
 use futures::FutureExt;
 use sandbar_catalog::delta::{AsOf, Layout, Restore, Snapshot, Transaction, UpkeepProgress};
-use sandbar_common::{Result, TableName};
+use sandbar_common::{Result, TableName, bail};
 use sandbar_sql_ext::time::{UTC, timestamp_type};
-use sandbar_sql_ext::{Maintenance, MaintenanceAction, TimeTravel};
+use sandbar_sql_ext::{FileFilter, Invocation, Maintenance, MaintenanceAction, TimeTravel};
 
 use crate::run::{Request, Response};
 use crate::write::Effect;
-pub(crate) use background::Background;
 pub use background::MaintenanceStats;
+pub(crate) use background::{Background, Status};
 
 impl Request {
     pub async fn maintain(&self, statement: &Maintenance) -> Result<Response> {
         let (name, files) = (self.qualify(&statement.table)?, statement.files.as_ref());
         let (tag, layout) = match &statement.action {
+            MaintenanceAction::Execute(call) if call.name.table() == "checkpoint" => {
+                return self.checkpoint(&name, call, files).await;
+            }
             MaintenanceAction::Execute(call) => ("ALTER TABLE", self.table_procedure(call)?),
             MaintenanceAction::Optimize { is_full: true, .. } => ("OPTIMIZE", Layout::Recluster),
             MaintenanceAction::Optimize { zorder_by, .. } if zorder_by.is_empty() => {
@@ -83,6 +86,27 @@ impl Request {
         change.defer(Effect::Other, restore.run(context).boxed())?;
         self.finish(change).await?;
         Ok(Response::Done("RESTORE"))
+    }
+
+    async fn checkpoint(
+        &self,
+        name: &TableName,
+        call: &Invocation,
+        files: Option<&FileFilter>,
+    ) -> Result<Response> {
+        if !call.arguments.is_empty() || files.is_some() {
+            bail!(
+                InvalidProcedureArgument,
+                "checkpoint takes no arguments and no WHERE clause"
+            );
+        }
+        let mut change = self.change(name, "ALTER TABLE")?;
+        let snapshot = self.snapshot(name, AsOf::Latest).await?;
+        let settings = self.author(&name.catalog)?.settings;
+        let write = async move { snapshot.checkpoint(&settings).await };
+        change.defer(Effect::SameRows, write.boxed())?;
+        self.finish(change).await?;
+        Ok(Response::Done("ALTER TABLE"))
     }
 
     /// A transaction of its own, and the version that it is based on.

@@ -24,7 +24,7 @@ impl Request {
         if call.name.table() != "optimize" {
             bail!(
                 ProcedureNotFound,
-                "Table procedure not registered: {}. The only one is optimize",
+                "Table procedure not registered: {}. There are optimize and checkpoint",
                 call.name
             );
         }

@@ -8,6 +8,7 @@ use super::rows::Rows;
 use super::walk::{Listed, Source, Walk};
 use crate::run::information_schema::each;
 
+pub(super) const LABELS: [&str; 3] = ["catalog_name", "schema_name", "table_name"];
 const PROPERTY_COLUMNS: &str = "catalog_name property_name default_value type description";
 
 pub(super) const TABLES: &[Definition] = &[
@@ -47,6 +48,7 @@ pub(super) const TABLES: &[Definition] = &[
         columns: "catalog_name schema_name table_name comment",
         fill: Some(|walk| Box::pin(table_comments(walk))),
     },
+    super::health::TABLE,
     Definition {
         name: "table_properties",
         columns: PROPERTY_COLUMNS,
@@ -105,11 +107,10 @@ fn properties(walk: &Walk, properties: &[Property]) -> Result<RecordBatch> {
 }
 
 async fn table_comments(walk: &Walk<'_>) -> Result<RecordBatch> {
-    let labels = ["catalog_name", "schema_name", "table_name"];
-    let tables = walk.tables(labels).await?;
+    let tables = walk.tables(LABELS).await?;
     let comments = each(tables.iter().map(Listed::comment).collect()).await?;
     Rows::of(&tables.iter().zip(comments).collect::<Vec<_>>())
-        .names(labels, |(table, _)| &table.name)
+        .names(LABELS, |(table, _)| &table.name)
         .text_or_null("comment", |(_, comment)| comment.as_ref()?.as_deref())
         .finish(walk.schema)
 }

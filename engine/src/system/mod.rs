@@ -2,6 +2,7 @@
 //!
 //! Each table shows only what its reader may see.
 
+mod health;
 mod information;
 mod jdbc;
 mod metadata;
@@ -91,7 +92,7 @@ pub(crate) async fn table(request: &Request, name: &TableName) -> Result<Arc<dyn
             sources.push(Source::Delta(request.listing(&catalog).await));
         }
     }
-    Ok(Arc::new(SystemTable::new(definition, sources)))
+    Ok(Arc::new(SystemTable::new(definition, request, sources)))
 }
 
 fn columns(name: &TableName) -> Option<SchemaRef> {

@@ -16,13 +16,14 @@ use sandbar_common::Result;
 use sandbar_sql_ext::time::{UTC, timestamp_type};
 
 use super::walk::{Source, Walk};
+use crate::run::Request;
 
 pub(super) type Fill = for<'a> fn(&'a Walk<'a>) -> BoxFuture<'a, Result<RecordBatch>>;
 
 pub(super) struct Definition {
     pub name: &'static str,
-    /// Names, with spaces between them. One that is not a `varchar` ends in `:bigint`, `:boolean`
-    /// or `:timestamp`.
+    /// Names, with spaces between them. One that is not a `varchar` ends in `:bigint`, `:boolean`,
+    /// `:double` or `:timestamp`.
     pub columns: &'static str,
     /// `None` for a table of things that Sandbar does not have.
     pub fill: Option<Fill>,
@@ -35,6 +36,7 @@ impl Definition {
             let data_type = match type_name {
                 "bigint" => DataType::Int64,
                 "boolean" => DataType::Boolean,
+                "double" => DataType::Float64,
                 "timestamp" => timestamp_type(Some(UTC)),
                 _ => DataType::Utf8,
             };
@@ -47,13 +49,17 @@ impl Definition {
 pub(super) struct SystemTable {
     definition: &'static Definition,
     schema: SchemaRef,
+    /// The reader's, outside its transaction.
+    request: Request,
     /// The catalogs that it describes.
     sources: Vec<Source>,
 }
 
 impl SystemTable {
-    pub fn new(definition: &'static Definition, sources: Vec<Source>) -> Self {
+    pub fn new(definition: &'static Definition, reader: &Request, sources: Vec<Source>) -> Self {
+        let (session, variables) = (Arc::clone(&reader.session), Arc::clone(&reader.variables));
         Self {
+            request: Request::new(session, reader.running.clone(), variables, None, None),
             definition,
             schema: definition.schema(),
             sources,
@@ -86,6 +92,7 @@ impl TableProvider for SystemTable {
         _limit: Option<usize>,
     ) -> DataFusionResult<Arc<dyn ExecutionPlan>> {
         let walk = Walk {
+            request: &self.request,
             sources: &self.sources,
             schema: &self.schema,
             state,

@@ -2,11 +2,14 @@
 
 use std::sync::Arc;
 
+use chrono::{DateTime, Utc};
 use datafusion::arrow::array::{
-    Array, ArrayRef, BooleanArray, Int64Array, RecordBatch, StringArray, new_null_array,
+    Array, ArrayRef, BooleanArray, Float64Array, Int64Array, RecordBatch, StringArray,
+    TimestampMicrosecondArray, new_null_array,
 };
 use datafusion::arrow::datatypes::SchemaRef;
 use sandbar_common::{Result, TableName};
+use sandbar_sql_ext::time::{UTC, timestamp_type};
 
 pub(super) struct Rows<'a, T> {
     things: &'a [T],
@@ -30,7 +33,11 @@ impl<'a, T> Rows<'a, T> {
         self.text_or_null(name, |thing| Some(value(thing)))
     }
 
-    pub fn text_or_null(self, name: &'a str, value: impl Fn(&'a T) -> Option<&'a str>) -> Self {
+    pub fn text_or_null<S: AsRef<str>>(
+        self,
+        name: &'a str,
+        value: impl Fn(&'a T) -> Option<S>,
+    ) -> Self {
         let values: StringArray = self.things.iter().map(value).collect();
         self.with(name, values)
     }
@@ -40,9 +47,23 @@ impl<'a, T> Rows<'a, T> {
         self.with(name, values)
     }
 
-    pub fn flag(self, name: &'a str, value: impl Fn(&'a T) -> bool) -> Self {
-        let values: BooleanArray = self.things.iter().map(|it| Some(value(it))).collect();
+    pub fn double(self, name: &'a str, value: impl Fn(&'a T) -> Option<f64>) -> Self {
+        let values: Float64Array = self.things.iter().map(value).collect();
         self.with(name, values)
+    }
+
+    pub fn flag<B: Into<Option<bool>>>(self, name: &'a str, value: impl Fn(&'a T) -> B) -> Self {
+        let flags = self.things.iter().map(|it| value(it).into());
+        self.with(
+            name,
+            BooleanArray::from(Vec::<Option<bool>>::from_iter(flags)),
+        )
+    }
+
+    pub fn moment(self, name: &'a str, value: impl Fn(&'a T) -> Option<DateTime<Utc>>) -> Self {
+        let micros = |it| value(it).map(|moment| moment.timestamp_micros());
+        let values: TimestampMicrosecondArray = self.things.iter().map(micros).collect();
+        self.with(name, values.with_data_type(timestamp_type(Some(UTC))))
     }
 
     fn with(mut self, name: &'a str, values: impl Array + 'static) -> Self {

@@ -13,6 +13,7 @@ use sandbar_common::{ErrorCode, Result, TableName};
 
 use super::NAME;
 use crate::access::Rights;
+use crate::run::Request;
 use crate::run::information_schema::{each, keep_wanted};
 use crate::run::listing::{Described, Listing};
 
@@ -108,6 +109,7 @@ impl ListedColumn {
 
 /// Each step takes the table's names for the columns that hold a catalog, a schema and a table.
 pub(super) struct Walk<'a> {
+    pub request: &'a Request,
     pub sources: &'a [Source],
     /// That of the table that is being read.
     pub schema: &'a SchemaRef,

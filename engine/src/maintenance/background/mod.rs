@@ -1,7 +1,11 @@
 //! Looks after the tables that ask for it, while the server runs.
 //!
-//! One task does all of it, a table at a time. This file has what the rest of the engine tells that
-//! task, and sees of it.
+//! One task goes through them in [`rounds`]. Each gets a [`visit`], whose work is a [`job`]. This
+//! file has what the rest of the engine tells that task, and sees of it.
+
+mod job;
+mod rounds;
+mod visit;
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::atomic::AtomicBool;
@@ -65,6 +69,10 @@ impl Background {
 
     pub fn status(&self, name: &TableName) -> Option<Status> {
         self.statuses.lock().get(name).cloned()
+    }
+
+    fn update(&self, name: &TableName, change: impl FnOnce(&mut Status)) {
+        change(self.statuses.lock().entry(name.clone()).or_default());
     }
 
     pub fn stats(&self) -> MaintenanceStats {
