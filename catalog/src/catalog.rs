@@ -1,5 +1,6 @@
 //! One catalog: a metastore, the storage behind it, and the tables that are in use.
 
+mod address;
 mod create;
 mod files;
 mod folders;
@@ -23,7 +24,7 @@ use crate::metastore::{
     self, ChangeLock, Custody, Entry, ForeignEntry, Handle, Metastore, MetastoreCache, NewEntry,
     SchemaEntry, TableEntry, View,
 };
-use crate::storage::{DiskCache, Location, Storage, Trust};
+use crate::storage::{Address, DiskCache, Location, Storage, TableStorage, Trust};
 pub use create::NewTable;
 pub use files::InputFile;
 pub use listed::Listed;
@@ -63,6 +64,10 @@ pub struct Catalog {
     column_cache: Arc<ColumnCache>,
     /// By location and not by name, so a name that is pointed elsewhere can never be stale.
     tables: Cache<(Location, Trust, Option<Handle>), Arc<DeltaTable>>,
+    /// On a worker, the tables that plans have named.
+    addressed: Cache<Address, TableStorage>,
+    /// Whether no other process has this catalog.
+    is_private: bool,
 }
 
 impl Catalog {
@@ -70,9 +75,11 @@ impl Catalog {
         settings: &CatalogSettings,
         disk_cache: Option<Arc<DiskCache>>,
         column_cache: Arc<ColumnCache>,
+        is_private: bool,
     ) -> Result<Self> {
         let storage = Arc::new(Storage::new(settings, disk_cache)?);
         let read = &settings.read;
+        let cached_tables = read.cached_tables.min(MOST_CACHED_TABLES);
         let metastore = metastore::open(settings, &storage)?;
         let directory = settings.metastore.directory.as_ref();
         let mut unity = settings.unity.clone();
@@ -98,7 +105,9 @@ impl Catalog {
             },
             write_settings: settings.write.clone(),
             column_cache,
-            tables: Cache::new(read.cached_tables.min(MOST_CACHED_TABLES)),
+            tables: Cache::new(cached_tables),
+            addressed: Cache::new(cached_tables),
+            is_private,
         })
     }
 
@@ -206,6 +215,12 @@ impl Catalog {
         self.open_table(self.table_in(entry, &name).await?)
     }
 
+    /// A table that needs no name. The allowed locations do not apply, so SQL must not reach this.
+    pub fn table_at(&self, location: &str) -> Result<Arc<DeltaTable>> {
+        let location = self.storage.locate(location)?;
+        self.delta_table(&location, Trust::OwnFolder, Custody::default())
+    }
+
     /// Forgets the metastore's answers, and the snapshots of one table or of all.
     pub async fn flush_metadata_cache(&self, table: Option<(&str, &str)>) -> Result<()> {
         self.answers.clear();
@@ -288,10 +303,11 @@ impl Catalog {
         trust: Trust,
         custody: Custody,
     ) -> Result<Arc<DeltaTable>> {
+        let address = self.address_of(location, trust, &custody);
         let storage = self.storage.vended_for(location, custody.credentials)?;
         Ok(DeltaTable::managed_by(
             custody.commits,
-            storage.table(location, trust)?,
+            storage.table(location, trust)?.with_address(address),
             self.column_cache.clone(),
             self.read_options,
         ))

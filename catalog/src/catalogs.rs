@@ -21,13 +21,28 @@ impl Catalogs {
     /// Checks each catalog's locations and opens its disk cache. Nothing remote is contacted, so
     /// a store that is down does not keep the server from starting.
     pub async fn open(settings: &Settings, column_cache: Arc<ColumnCache>) -> Result<Self> {
+        Self::open_all(settings, column_cache, false).await
+    }
+
+    /// The same for catalogs that no other process has, whose tables are never left to a worker.
+    pub async fn open_private(settings: &Settings, column_cache: Arc<ColumnCache>) -> Result<Self> {
+        Self::open_all(settings, column_cache, true).await
+    }
+
+    async fn open_all(
+        settings: &Settings,
+        column_cache: Arc<ColumnCache>,
+        is_private: bool,
+    ) -> Result<Self> {
         let mut disk_caches = DiskCaches::default();
         let mut by_name = BTreeMap::new();
         for catalog in &settings.catalogs {
             let opened = disk_caches
                 .open(&catalog.disk_cache)
                 .await
-                .and_then(|disk_cache| Catalog::open(catalog, disk_cache, column_cache.clone()))
+                .and_then(|disk_cache| {
+                    Catalog::open(catalog, disk_cache, column_cache.clone(), is_private)
+                })
                 .map_err(|error| {
                     let (name, cause) = (&catalog.name, error.message());
                     error!(ConfigurationInvalid, "Catalog '{name}': {cause}")

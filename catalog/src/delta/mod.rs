@@ -28,21 +28,23 @@ mod table;
 #[cfg(test)]
 mod tests;
 mod variant;
+pub mod wire;
 mod write;
 
-pub use cache::ColumnCache;
-pub use changes::{ChangeRange, ChangeStart};
+pub use cache::{CacheUsage, ColumnCache};
+pub use changes::{ChangeRange, ChangeStart, FollowStart, Follower, Ignore};
 pub use commit::{
     Author, Identity, IdentityValues, Operation, RowChange, RowCounts, Savepoint, StoredExpression,
     StoredKind, TableChange, TableDefinition, Transaction,
 };
 pub use maintenance::{
-    Analysis, AnalyzeOptions, FileChoice, Layout, Restore, Rewrite, UpkeepProgress,
-    VacuumRetention, finish_upkeep,
+    Analysis, AnalyzeOptions, Claim, FileChoice, Health, Layout, LogMark, Pace, Restore, Rewrite,
+    Step, Unclaimed, UpkeepProgress, VacuumRetention, Wishes, finish_upkeep,
 };
 pub use managed::{ManagingCatalog, Proposal, Ratified, StagedCommit, Verdict};
 pub use metadata_tables::MetadataTable;
-pub use parquet::Calendars;
+pub use parquet::{Calendars, read_metadata};
 pub use scan::{HIDDEN_COLUMNS, ROW_ID_COLUMN, ScanProgress, estimate_scan};
 pub use snapshot::Snapshot;
 pub use table::{AsOf, DeltaTable, ReadOptions};
+pub use write::NewRows;

@@ -9,6 +9,7 @@ use delta_kernel::table_configuration::TableConfiguration;
 use delta_kernel::table_features::ColumnMappingMode;
 use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 use sandbar_common::{Result, bail, error};
+use serde::{Deserialize, Serialize};
 
 use super::commit::tracking_column_names;
 use super::variant;
@@ -26,7 +27,7 @@ pub(super) struct TableSchema {
 }
 
 /// A column, or anything nested in one.
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct Column {
     /// Always nullable: writers have stored NULLs under `NOT NULL`, and other readers return them.
     pub(super) field: FieldRef,
@@ -37,7 +38,7 @@ pub(super) struct Column {
     pub(super) nesting: Nesting,
 }
 
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) enum Nesting {
     Leaf,
     /// Read as JSON text, or as [`variant::stored_type`].

@@ -71,6 +71,11 @@ impl Snapshot {
         Some(&columns.find(|it| it.field.name() == column)?.physical_name)
     }
 
+    /// The id in the table's metadata. A table that is dropped and made again has another.
+    pub fn table_id(&self) -> &str {
+        self.kernel.table_configuration().metadata().id()
+    }
+
     pub fn comment(&self) -> Option<&str> {
         self.kernel.table_configuration().metadata().description()
     }

@@ -1,13 +1,15 @@
 //! A table at a location, and the snapshot that is kept current for it.
 
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::RwLock;
 use sandbar_common::Result;
+use serde::{Deserialize, Serialize};
+use tokio::sync::Notify;
 use url::Url;
 
 use super::cache::ColumnCache;
+use super::commit::AppVersions;
 use super::history::CommitTimes;
 use super::kernel::KernelLog;
 use super::log_tail::{LogChange, LogTail};
@@ -26,7 +28,7 @@ pub enum AsOf {
 }
 
 /// The catalog's settings for reads.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct ReadOptions {
     pub use_statistics_for_planning: bool,
     pub use_column_index: bool,
@@ -58,6 +60,7 @@ pub struct DeltaTable {
     refreshing: tokio::sync::Mutex<()>,
     /// Held while a transaction looks for its version.
     pub(super) committing: tokio::sync::Mutex<()>,
+    pub(super) committed: Notify,
 }
 
 #[derive(Debug)]
@@ -71,6 +74,7 @@ struct Latest {
 /// folder gets a new one, and with it a new `epoch`, so nothing cached for the old table is found.
 #[derive(Debug)]
 pub(super) struct TableAccess {
+    /// Random, since workers cache under it too, and outlive their coordinator.
     pub(super) epoch: u64,
     /// The id in the table's metadata, once a snapshot has been read.
     pub(super) id: OnceLock<String>,
@@ -78,6 +82,7 @@ pub(super) struct TableAccess {
     pub(super) log: KernelLog,
     pub(super) managed: Option<Arc<ManagedLog>>,
     pub(super) commit_times: CommitTimes,
+    pub(super) app_versions: AppVersions,
     pub(super) cache: Arc<ColumnCache>,
     pub(super) options: ReadOptions,
 }
@@ -96,6 +101,7 @@ impl TableAccess {
             log: self.log.clone(),
             managed: self.managed.clone(),
             commit_times: CommitTimes::default(),
+            app_versions: AppVersions::default(),
             cache: ColumnCache::with_limits(0, 0, 0),
             options: ReadOptions {
                 require_partition_filter: false,
@@ -125,6 +131,7 @@ impl DeltaTable {
             latest: RwLock::default(),
             refreshing: tokio::sync::Mutex::default(),
             committing: tokio::sync::Mutex::default(),
+            committed: Notify::new(),
         })
     }
 
@@ -134,6 +141,11 @@ impl DeltaTable {
 
     pub fn is_catalog_managed(&self) -> bool {
         self.managed.is_some()
+    }
+
+    /// Ends with the first commit that this process makes to the table after the call.
+    pub fn next_commit(&self) -> impl Future<Output = ()> + Send + '_ {
+        self.committed.notified()
     }
 
     /// Checks the log for new commits on every call, so the result is never stale.
@@ -185,13 +197,13 @@ impl DeltaTable {
     }
 
     pub(super) fn new_access(&self) -> Result<Arc<TableAccess>> {
-        static EPOCHS: AtomicU64 = AtomicU64::new(0);
         Ok(Arc::new(TableAccess {
-            epoch: EPOCHS.fetch_add(1, Ordering::Relaxed),
+            epoch: rand::random(),
             id: OnceLock::new(),
             log: KernelLog::new(&self.storage)?,
             managed: self.managed.clone(),
             commit_times: CommitTimes::default(),
+            app_versions: AppVersions::default(),
             storage: self.storage.clone(),
             cache: Arc::clone(&self.cache),
             options: self.options,

@@ -226,6 +226,10 @@ impl DiscoveringMetastore {
 
 #[async_trait]
 impl Metastore for DiscoveringMetastore {
+    fn confines_tables(&self) -> bool {
+        true
+    }
+
     async fn schemas(&self) -> Result<BTreeSet<String>> {
         let (mut schemas, mut folders) = try_join!(self.registered.schemas(), self.top_folders())?;
         schemas.insert(DEFAULT_SCHEMA.to_owned());

@@ -25,7 +25,7 @@ use sandbar_common::settings::{CatalogSettings, MetastoreKind};
 use sandbar_common::{Error, Result, TableName, bail, error};
 
 use crate::delta::{DeltaTable, ManagingCatalog};
-use crate::storage::{Storage, Trust, Vendor};
+use crate::storage::{Storage, Trust, Vendor, Voucher};
 pub(crate) use cache::MetastoreCache;
 use discovery::DiscoveringMetastore;
 use file::FileMetastore;
@@ -195,6 +195,16 @@ pub(crate) trait Metastore: Send + Sync {
     /// For a location that is about to get a table, or its name.
     fn credentials_for(&self, _location: &str) -> Option<Arc<dyn Vendor>> {
         None
+    }
+
+    /// Asks for what another node's vendor does.
+    fn vendor_of(&self, _voucher: Voucher) -> Option<Arc<dyn Vendor>> {
+        None
+    }
+
+    /// Whether its tables must all lie in the allowed locations.
+    fn confines_tables(&self) -> bool {
+        false
     }
 
     /// Whether the metastore chooses the folders of managed tables, and deletes them itself.

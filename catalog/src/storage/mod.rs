@@ -5,6 +5,7 @@
 //! points outside fails early. Each request is checked again by its store, which is the check that
 //! counts, and the one that sees symbolic links.
 
+mod address;
 mod azure;
 mod disk_cache;
 mod errors;
@@ -31,22 +32,24 @@ use object_store::ObjectStore;
 use parking_lot::Mutex;
 use sandbar_common::settings::CatalogSettings;
 use sandbar_common::{Result, bail, error};
+use serde::{Deserialize, Serialize};
 use url::{Position, Url};
 
+pub(crate) use address::Address;
 pub(crate) use disk_cache::{DiskCache, DiskCaches};
 pub(crate) use errors::describe;
 pub use errors::storage_error;
-use local::LocalStore;
+use local::{LocalStore, Quota};
 use location::Bucket;
 pub(crate) use location::Location;
 pub(crate) use place::Place;
 use reach::Reach;
 use remote::{Client, RemoteStore};
 pub(crate) use s3::{AwsLogin, configured_region, web_url};
-pub(crate) use vended::{Purpose, Vended, Vendor};
+pub(crate) use vended::{Purpose, Subject, Vended, Vendor, Voucher};
 
 /// Who vouches for a table's location.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum Trust {
     /// Nobody: the table and all that its log names must lie in the allowed locations.
     Confined,
@@ -65,6 +68,7 @@ pub(crate) struct Storage {
     allowed: Arc<Reach>,
     clients: Arc<Mutex<HashMap<Bucket, Arc<Client>>>>,
     disk_cache: Option<Arc<DiskCache>>,
+    quota: Option<Arc<Quota>>,
 }
 
 impl Storage {
@@ -85,12 +89,15 @@ impl Storage {
         let prefixes = settings.metastore.allowed_locations.iter().map(parse);
         let mut prefixes = prefixes.collect::<Result<Vec<_>>>()?;
         prefixes.extend(warehouse.clone());
+        let quota = warehouse.as_ref().zip(settings.max_warehouse_size);
+        let quota = quota.map(|(folder, limit)| Arc::new(Quota::new(folder.key(), limit)));
         Ok(Self {
             settings: Arc::new(settings.clone()),
             warehouse,
             allowed: Arc::new(Reach::new(&prefixes)?),
             clients: Arc::default(),
             disk_cache,
+            quota,
         })
     }
 
@@ -161,12 +168,13 @@ impl Storage {
         Ok(TableStorage {
             root: root.folder_url()?,
             access: Access::Catalog(self.clone(), reach),
+            address: None,
         })
     }
 
     fn store(&self, bucket: Bucket, reach: &Arc<Reach>) -> Result<Arc<dyn ObjectStore>> {
         if bucket == Bucket::Local {
-            return Ok(Arc::new(LocalStore::new(reach.clone())));
+            return Ok(Arc::new(LocalStore::new(reach.clone(), self.quota.clone())));
         }
         reach.check_bucket(&bucket)?;
         bucket.ensure_enabled(&self.settings.file_systems)?;
@@ -187,6 +195,7 @@ impl Storage {
 pub struct TableStorage {
     root: Url,
     access: Access,
+    address: Option<Arc<Address>>,
 }
 
 #[derive(Clone)]
@@ -201,8 +210,11 @@ impl TableStorage {
         if !root.path().ends_with('/') {
             root.set_path(&format!("{}/", root.path()));
         }
-        let access = Access::Store(store);
-        Self { root, access }
+        Self {
+            root,
+            access: Access::Store(store),
+            address: None,
+        }
     }
 
     /// The table's folder. It ends in `/`.

@@ -12,6 +12,7 @@ use object_store::gcp::{GcpCredential, GcpCredentialProvider};
 use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
 use sandbar_common::{Result, error};
+use serde::{Deserialize, Serialize};
 
 use super::renewing::Renewing;
 
@@ -24,6 +25,29 @@ pub(crate) enum Purpose {
 #[async_trait]
 pub(crate) trait Vendor: Send + Sync {
     async fn vend(&self, purpose: Purpose) -> Result<Vended>;
+
+    fn voucher(&self) -> &Voucher;
+}
+
+/// What a vendor asks its metastore for. It is no secret, as the asker has to log in.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct Voucher {
+    pub subject: Subject,
+    /// The folder that the credentials must cover.
+    pub location: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) enum Subject {
+    /// By its id.
+    Table(String),
+    CatalogManagedTable {
+        schema: String,
+        table: String,
+    },
+    /// By its id.
+    StagingTable(String),
+    Location,
 }
 
 /// Only the fields for the table's own store are set.

@@ -1,4 +1,4 @@
-//! Runs a statement's plan: new rows go to files, and the ids of changed rows to bitmaps.
+//! Runs a plan of row changes: new rows go to files, and the ids of changed rows to bitmaps.
 
 use std::ops::AddAssign;
 use std::sync::Arc;
@@ -45,14 +45,11 @@ impl AddAssign for RowCounts {
 }
 
 #[derive(Clone)]
-pub(super) enum Input {
-    NewRows,
-    RowChanges {
-        /// The change feed needs the updated rows in other files than the inserted ones.
-        keeps_updates_apart: bool,
-        /// The files that the rows come from, if the table tracks rows.
-        tracked: Option<Arc<FileSet>>,
-    },
+pub(super) struct Input {
+    /// The change feed needs the updated rows in other files than the inserted ones.
+    pub(super) keeps_updates_apart: bool,
+    /// The files that the rows come from, if the table tracks rows.
+    pub(super) tracked: Option<Arc<FileSet>>,
 }
 
 #[derive(Default)]
@@ -115,14 +112,10 @@ struct Sink {
 
 impl Sink {
     async fn take(&mut self, batch: RecordBatch) -> Result<()> {
-        let Input::RowChanges {
+        let Input {
             keeps_updates_apart,
             tracked,
-        } = self.input.clone()
-        else {
-            self.sunk.inserted += batch.num_rows() as u64;
-            return self.rows.write(batch.columns()).await;
-        };
+        } = self.input.clone();
         self.note_changes(&batch)?;
         let new_rows = |kinds: &[i8]| rows_of(&batch, kinds, tracked.as_deref());
         let mut kinds: &[i8] = &[INSERT, UPDATE];

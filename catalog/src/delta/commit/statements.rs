@@ -1,10 +1,9 @@
 //! The statements that change a transaction's rows and files.
-//!
-//! A plan that gives new rows has all the table's columns, by position.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use arrow::array::ArrayRef;
 use datafusion::catalog::Session;
 use datafusion::execution::TaskContext;
 use datafusion::logical_expr::Expr;
@@ -21,10 +20,13 @@ use super::sink::{self, Input, RowCounts, Sunk};
 use super::staged::{Origin, Thinned};
 use super::transaction::Transaction;
 use crate::delta::deletion_vector;
-use crate::delta::files::DataFile;
+use crate::delta::files::{DataFile, Totals};
 use crate::delta::scan::{FilesRead, read_files};
 use crate::delta::snapshot::Snapshot;
-use crate::delta::write::{Content, CopiedRows, Destination, Source, Tasks, copy, copy_in_order};
+use crate::delta::write::{
+    Blueprint, Content, CopiedRows, CopyDestination, Destination, FileWriterExec, NewRows, Source,
+    Tasks, copy, copy_in_order, receive_files, write_rows,
+};
 
 const VECTORS_READ_AT_ONCE: usize = 32;
 
@@ -33,41 +35,41 @@ impl Transaction {
     pub async fn insert(
         &self,
         operation: Operation,
-        input: Arc<dyn ExecutionPlan>,
+        input: impl Into<NewRows>,
         context: Arc<TaskContext>,
     ) -> Result<u64> {
         let view = self.snapshot().await?;
-        let sunk = self.sink(&view, &input, Input::NewRows, &context).await?;
+        let new = self.new_files(&view, input.into(), &context).await?;
         // Staging copies the list of files if a snapshot still has it.
         drop(view);
-        Ok(self.stage_rows(operation, &[], sunk))
+        Ok(self.stage_rows(operation, &[], new))
     }
 
     pub async fn overwrite(
         &self,
         operation: Operation,
-        input: Arc<dyn ExecutionPlan>,
+        input: impl Into<NewRows>,
         context: Arc<TaskContext>,
     ) -> Result<u64> {
         let view = self.snapshot().await?;
         let old = view.files().await?.files();
         self.ensure_may_remove(&view, !old.is_empty())?;
-        let sunk = self.sink(&view, &input, Input::NewRows, &context).await?;
+        let new = self.new_files(&view, input.into(), &context).await?;
         self.0.reads.record_whole_table();
-        Ok(self.stage_rows(operation, old, sunk))
+        Ok(self.stage_rows(operation, old, new))
     }
 
     /// Overwrites only the partitions for which `input` has rows.
     pub async fn overwrite_partitions(
         &self,
         operation: Operation,
-        input: Arc<dyn ExecutionPlan>,
+        input: impl Into<NewRows>,
         context: Arc<TaskContext>,
     ) -> Result<u64> {
         let view = self.snapshot().await?;
         let files = view.files().await?;
-        let sunk = self.sink(&view, &input, Input::NewRows, &context).await?;
-        let written = PartitionSet::of(&view, &sunk.files)?;
+        let new = self.new_files(&view, input.into(), &context).await?;
+        let written = PartitionSet::of(&view, &new)?;
         let old = files.files().iter().zip(written.contains(files)?);
         let old = Vec::from_iter(
             old.filter(|(_, is_in)| *is_in)
@@ -75,7 +77,7 @@ impl Transaction {
         );
         self.ensure_may_remove(&view, !old.is_empty())?;
         self.0.reads.record_partitions(written);
-        Ok(self.stage_rows(operation, &old, sunk))
+        Ok(self.stage_rows(operation, &old, new))
     }
 
     /// Deletes, updates and inserts.
@@ -98,12 +100,15 @@ impl Transaction {
             bail!(NotSupported, "File {} has over 2^32 rows", file.path);
         }
         let keeps_updates_apart = is_on(target.configuration(), CHANGE_FEED);
-        let kind = Input::RowChanges {
+        let kind = Input {
             keeps_updates_apart,
             tracked: tracking.as_ref().map(|_| Arc::clone(all)),
         };
         let work = async {
-            let sunk = self.sink(target, &input, kind, &context).await?;
+            let destination = self
+                .row_destination(target, &context, Source::Table)
+                .await?;
+            let sunk = sink::run(&input, kind, &destination, &context).await?;
             self.ensure_may_remove(target, !sunk.changed.is_empty())?;
             let thinned = self.thinned_by(&sunk, files).await?;
             Ok((sunk, thinned))
@@ -189,7 +194,7 @@ impl Transaction {
         let destination = self
             .destination(&view, &context, Content::Rows, Source::Table, size)
             .await?;
-        let work = copy_in_order(destination, files, input.execute(0, context)?);
+        let work = copy_in_order(destination.files, files, input.execute(0, context)?);
         self.undoing_on_failure(Box::pin(work)).await
     }
 
@@ -223,7 +228,34 @@ impl Transaction {
         Ok(())
     }
 
+    /// An operator that writes `rows`, here or on workers, for [`NewRows::Written`].
+    pub async fn file_writer(
+        &self,
+        rows: Arc<dyn ExecutionPlan>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let blueprint = self.blueprint(&*self.snapshot().await?, None).await?;
+        let writer = FileWriterExec::new(rows, Arc::new(blueprint), self.0.staging.id);
+        Ok(Arc::new(writer))
+    }
+
+    /// A function that fails for the new rows that [`Self::insert`] would refuse.
+    pub async fn row_check(
+        &self,
+        context: &Arc<TaskContext>,
+    ) -> Result<impl Fn(&[ArrayRef]) -> Result<()> + Send + Sync + use<>> {
+        let view = self.snapshot().await?;
+        let destination = self.row_destination(&view, context, Source::New).await?;
+        Ok(move |columns: &[ArrayRef]| destination.check(columns))
+    }
+
     /// Fails before anything is written if the store could not take the commit.
+    async fn blueprint(&self, view: &Snapshot, file_size: Option<u64>) -> Result<Blueprint> {
+        let mut settings = self.0.author.settings.clone();
+        self.0.access.storage.commit_mode(&settings).await?;
+        settings.target_file_size = file_size.map_or(settings.target_file_size, DataSize);
+        Blueprint::of(view, &settings).await
+    }
+
     pub(super) async fn destination(
         &self,
         view: &Arc<Snapshot>,
@@ -231,40 +263,60 @@ impl Transaction {
         content: Content,
         source: Source,
         file_size: Option<u64>,
-    ) -> Result<Arc<Destination>> {
-        let mut settings = self.0.author.settings.clone();
-        self.0.access.storage.commit_mode(&settings).await?;
-        settings.target_file_size = file_size.map_or(settings.target_file_size, DataSize);
-        Destination::new(view, &self.0.staging, context, &settings, content, source).await
+    ) -> Result<CopyDestination> {
+        let blueprint = self.blueprint(view, file_size).await?;
+        Ok(CopyDestination {
+            snapshot: Arc::clone(view),
+            files: Destination::new(&blueprint, &self.0.staging, context, content, source)?,
+        })
     }
 
-    async fn sink(
+    /// Where a statement's rows go.
+    async fn row_destination(
         &self,
-        view: &Arc<Snapshot>,
-        plan: &Arc<dyn ExecutionPlan>,
-        input: Input,
+        view: &Snapshot,
         context: &Arc<TaskContext>,
-    ) -> Result<Sunk> {
-        let source = match input {
-            Input::NewRows => Source::New,
-            Input::RowChanges { .. } => Source::Table,
-        };
-        let destination = self
-            .destination(view, context, Content::Rows, source, None)
-            .await?;
-        self.undoing_on_failure(Box::pin(sink::run(plan, input, &destination, context)))
-            .await
+        source: Source,
+    ) -> Result<Arc<Destination>> {
+        let blueprint = self.blueprint(view, None).await?;
+        Destination::new(&blueprint, &self.0.staging, context, Content::Rows, source)
     }
 
-    fn stage_rows(&self, operation: Operation, replaced: &[Arc<DataFile>], sunk: Sunk) -> u64 {
+    async fn new_files(
+        &self,
+        view: &Snapshot,
+        rows: NewRows,
+        context: &Arc<TaskContext>,
+    ) -> Result<Vec<Arc<DataFile>>> {
+        let work = async {
+            match &rows {
+                NewRows::Unwritten(plan) => {
+                    let destination = self.row_destination(view, context, Source::New).await?;
+                    write_rows(plan, &destination).await
+                }
+                NewRows::Written(plan) => {
+                    receive_files(plan, &self.0.access, &self.0.staging, context).await
+                }
+            }
+        };
+        self.undoing_on_failure(Box::pin(work)).await
+    }
+
+    fn stage_rows(
+        &self,
+        operation: Operation,
+        replaced: &[Arc<DataFile>],
+        new: Vec<Arc<DataFile>>,
+    ) -> u64 {
+        let inserted = Totals::of(&new).rows;
         self.stage(|staged| {
             staged.remove_rows_of(replaced);
-            staged.add(sunk.files, Origin::Inserted);
+            staged.add(new, Origin::Inserted);
             operation.add_to(&mut staged.operations);
-            staged.counts.inserted += sunk.inserted;
+            staged.counts.inserted += inserted;
             staged.writes += 1;
         });
-        sunk.inserted
+        inserted
     }
 
     /// Adds a statement's changed rows to what each of `files` had lost before.

@@ -1,5 +1,6 @@
 //! The data files of a snapshot, with their partition values and statistics as arrays.
 
+mod assignment;
 mod checkpoint_pages;
 mod json_fields;
 mod json_template;
@@ -18,6 +19,7 @@ use parking_lot::Mutex;
 use sandbar_columnar::{ColumnSummary, Zones};
 use sandbar_common::Result;
 
+pub(super) use assignment::{Assignment, Cut, Placement};
 pub(super) use list::{child, list, read_vector};
 pub(super) use statistics::{FileStatistics, LoggedColumn};
 pub(super) use stored::StoredFile;
@@ -178,6 +180,7 @@ pub(super) struct FileSet {
     totals: Totals,
     partitions: Mutex<HashMap<Arc<Column>, FileValues>>,
     statistics: Mutex<HashMap<LeafPath, Arc<ColumnZones>>>,
+    assignment: Mutex<Option<Arc<Assignment>>>,
 }
 
 impl FileSet {
@@ -187,7 +190,22 @@ impl FileSet {
             files,
             partitions: Mutex::default(),
             statistics: Mutex::default(),
+            assignment: Mutex::default(),
         }
+    }
+
+    /// For files that come without their statistics' text.
+    pub(super) fn set_statistics(&mut self, path: LeafPath, zones: Zones) {
+        let statistics = self.statistics.get_mut();
+        statistics.insert(path, ColumnZones::new(zones));
+    }
+
+    /// Which of `workers` reads which file of the table at `location`.
+    pub(super) fn assignment(&self, location: &str, workers: &[String]) -> Arc<Assignment> {
+        let mut known = self.assignment.lock();
+        known.take_if(|known| known.workers != workers);
+        let assign = || Arc::new(Assignment::new(&self.files, location, workers));
+        Arc::clone(known.get_or_insert_with(assign))
     }
 
     pub(super) fn files(&self) -> &[Arc<DataFile>] {

@@ -14,7 +14,7 @@ use super::metrics::ScanMetrics;
 use super::plan::{ScanPlan, Source};
 use crate::delta::cache::{Key, Part};
 use crate::delta::deletion_vector;
-use crate::delta::files::DataFile;
+use crate::delta::files::{Cut, DataFile};
 use crate::delta::parquet::{BloomFilter, BloomSource, FileBytes, Footer, WantedColumn};
 
 /// Among more values than this, one is likely to pass a Bloom filter by chance.
@@ -25,6 +25,8 @@ pub(super) struct OpenFile {
     pub(super) plan: Arc<ScanPlan>,
     pub(super) metrics: Arc<ScanMetrics>,
     file: Arc<DataFile>,
+    /// Set if other workers read some of the row groups.
+    cut: Option<Cut>,
     pub(super) bytes: Arc<FileBytes>,
     pub(super) footer: Arc<Footer>,
     deleted: Option<Arc<RoaringTreemap>>,
@@ -49,7 +51,7 @@ impl OpenFile {
         metrics: Arc<ScanMetrics>,
         position: u32,
     ) -> Result<Arc<Self>> {
-        let (table, file) = (plan.table(), Arc::clone(plan.file(position)));
+        let (table, file) = (&plan.table, Arc::clone(plan.file(position)));
         let bytes_read = metrics.bytes_read.clone();
         let bytes = Arc::new(FileBytes::new(
             Arc::clone(table),
@@ -70,7 +72,7 @@ impl OpenFile {
         let (footer, deleted, only) = futures::try_join!(footer, deleted, only)?;
         let columns = plan.sources.iter().map(|source| match source {
             Source::PerFile(all) => FileColumn::Constant(all.values.slice(position as usize, 1)),
-            Source::RowIds => FileColumn::RowIds(position),
+            Source::RowIds => FileColumn::RowIds(plan.number_of(position)),
             Source::Stored(column) => match column.position_in(&footer.fields) {
                 Some(field) => FileColumn::Stored(WantedColumn {
                     column: Arc::clone(column),
@@ -79,12 +81,16 @@ impl OpenFile {
                 None => FileColumn::Constant(new_null_array(column.data_type(), 1)),
             },
         });
-        metrics.files_scanned.add(1);
+        let cut = plan.cut_of(position).cloned();
+        if cut.as_ref().is_none_or(Cut::is_first) {
+            metrics.files_scanned.add(1);
+        }
         Ok(Arc::new(Self {
             columns: columns.collect(),
             plan,
             metrics,
             file,
+            cut,
             bytes,
             footer,
             deleted,
@@ -93,7 +99,7 @@ impl OpenFile {
     }
 
     pub(super) fn is_cached(plan: &ScanPlan, position: u32) -> bool {
-        let (table, file) = (plan.table(), plan.file(position));
+        let (table, file) = (&plan.table, plan.file(position));
         let vectors = [&file.deleted, &file.only].into_iter().flatten();
         let parts = vectors.map(|vector| Part::DeletionVector(vector.unique_id()));
         let mut parts = parts.chain([Part::Footer]);
@@ -103,7 +109,13 @@ impl OpenFile {
     /// The row groups whose statistics admit a row that passes.
     pub(super) fn row_groups(self: &Arc<Self>, predicate: &Predicate) -> Vec<RowGroup> {
         let may_match = self.may_match(predicate);
-        let all = (0..self.footer.row_groups()).map(|index| RowGroup {
+        let is_ours = |index: &usize| {
+            let last = self.footer.row_groups() - 1;
+            let (rows, all) = (self.footer.rows(*index), self.footer.rows(last).end);
+            self.cut.as_ref().is_none_or(|cut| cut.holds(rows, all))
+        };
+        let ours = (0..self.footer.row_groups()).filter(is_ours);
+        let all = ours.map(|index| RowGroup {
             file: Arc::clone(self),
             index,
         });
@@ -116,7 +128,7 @@ impl OpenFile {
 
     /// A verdict for each row group.
     pub(super) fn may_match(&self, predicate: &Predicate) -> BooleanBuffer {
-        let trusted = !self.plan.table().options.ignore_parquet_statistics;
+        let trusted = !self.plan.table.options.ignore_parquet_statistics;
         predicate.may_match(self.footer.row_groups(), &|path| {
             let leaf = self.plan.leaf_path(path).filter(|_| trusted)?;
             self.footer.row_group_zones(&leaf)
@@ -132,7 +144,7 @@ async fn read_vector(
     let Some(vector) = vector else {
         return Ok(None);
     };
-    let table = plan.table();
+    let table = &plan.table;
     let key = Key::new(table, file, Part::DeletionVector(vector.unique_id()));
     if let Some(rows) = table.cache.get(&key) {
         return Ok(Some(rows));
@@ -184,7 +196,7 @@ impl RowGroup {
         predicate: &Predicate,
         columns: &[ColumnBlocks],
     ) -> Result<bool> {
-        let (file, table) = (&self.file, self.file.plan.table());
+        let (file, table) = (&self.file, &self.file.plan.table);
         for (at, values) in predicate.lookups() {
             if table.options.use_bloom_filter
                 && values.len() <= MAX_BLOOM_LOOKUPS
@@ -215,7 +227,7 @@ impl RowGroup {
             row_group: self.index,
             column: Arc::clone(&wanted.column),
         };
-        Key::new(self.file.plan.table(), &self.file.file, part)
+        Key::new(&self.file.plan.table, &self.file.file, part)
     }
 
     /// Each column as far as it is at hand: `Decoded` and empty if it has to be read.
@@ -237,8 +249,9 @@ impl RowGroup {
     }
 
     pub(super) fn cached(&self, wanted: &WantedColumn) -> Option<ColumnBlocks> {
-        let blocks = self.file.plan.table().cache.get(&self.key(wanted))?;
+        let blocks = self.file.plan.table.cache.get(&self.key(wanted))?;
         self.file.metrics.cache_hits.add(1);
+        self.file.plan.table.cache.count_hit();
         Some(ColumnBlocks::Cached(blocks))
     }
 

@@ -113,7 +113,7 @@ impl Selection {
     /// Empties the blocks that lie wholly in pages that the page index rules out.
     fn skip_pages(&mut self, predicate: &Predicate) {
         let file = &self.row_group.file;
-        let options = file.plan.table().options;
+        let options = file.plan.table.options;
         if !options.use_column_index || options.ignore_parquet_statistics || self.masks.len() == 1 {
             return;
         }
@@ -170,7 +170,7 @@ impl Selection {
             missing.into_iter().partition(|(_, column)| {
                 let size = file.footer.decoded_bytes(index, column.field);
                 file.plan
-                    .table()
+                    .table
                     .cache
                     .admits(&self.row_group.key(column), size, need)
             });
@@ -220,7 +220,7 @@ impl Selection {
             }
             tokio::task::consume_budget().await;
         }
-        let cache = &row_group.file.plan.table().cache;
+        let cache = &row_group.file.plan.table.cache;
         for ((at, column), blocks) in missing.iter().zip(columns) {
             let size = Block::size_of(&blocks);
             row_group.file.metrics.bytes_cached.add(size);
@@ -240,6 +240,7 @@ async fn open(
 ) -> Result<ColumnStream> {
     let (columns, wanted): (Vec<_>, Vec<_>) = missing.into_iter().unzip();
     file.metrics.cache_misses.add(wanted.len());
+    file.plan.table.cache.count_misses(wanted.len());
     // A scan cannot spill or make do with less, so it takes what it needs and others give way.
     memory.grow(
         wanted

@@ -6,9 +6,25 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::metrics::{
     Count, ExecutionPlanMetricsSet, MetricBuilder, MetricType,
 };
+use serde::{Deserialize, Serialize};
 
 use super::exec::DeltaScanExec;
 use super::plan::ScanPlan;
+use crate::delta::files::Totals;
+
+/// Files that are never opened.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Skipped {
+    files: usize,
+    bytes: u64,
+}
+
+impl Skipped {
+    pub(super) fn add_difference(&mut self, before: Totals, after: Totals) {
+        self.files += before.files - after.files;
+        self.bytes += before.bytes - after.bytes;
+    }
+}
 
 #[derive(Debug)]
 pub(super) struct ScanMetrics {
@@ -26,7 +42,6 @@ pub(super) struct ScanMetrics {
     pub(super) cache_hits: Count,
     pub(super) cache_misses: Count,
     pub(super) rows_scanned: Count,
-    rows_expected: u64,
 }
 
 impl ScanMetrics {
@@ -47,15 +62,13 @@ impl ScanMetrics {
             cache_hits: count("cache_hits"),
             cache_misses: count("cache_misses"),
             rows_scanned: count("rows_scanned"),
-            rows_expected: plan.totals.rows,
             set,
         };
-        let (all, selected) = (plan.files.totals(), plan.totals);
-        metrics.skip_files(all.files - selected.files, all.bytes - selected.bytes);
+        metrics.skip_files(plan.skipped);
         metrics
     }
 
-    pub(super) fn skip_files(&self, files: usize, bytes: u64) {
+    pub(super) fn skip_files(&self, Skipped { files, bytes }: Skipped) {
         self.files_skipped.add(files);
         self.bytes_skipped.add(bytes as usize);
     }
@@ -71,9 +84,11 @@ pub struct ScanProgress {
 
 impl ScanProgress {
     pub fn of(plan: &Arc<dyn ExecutionPlan>) -> Self {
+        // A scan that runs on workers is shown by a stand-in, which has the sums of their metrics.
+        let rows_scanned = || plan.metrics()?.sum_by_name("rows_scanned");
         let own = plan.downcast_ref::<DeltaScanExec>().map(|scan| Self {
-            rows_scanned: scan.metrics.rows_scanned.value() as u64,
-            rows_total: scan.metrics.rows_expected,
+            rows_scanned: rows_scanned().map_or(0, |rows| rows.as_usize() as u64),
+            rows_total: scan.plan.totals.rows,
         });
         let below = plan.children().into_iter().map(Self::of);
         below.fold(own.unwrap_or_default(), |sum, part| Self {

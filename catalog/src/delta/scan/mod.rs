@@ -4,7 +4,10 @@
 //! [`exec::DeltaScanExec`] share one [`queue`] of work, so none idles while another has a backlog.
 //! A row group that is wholly cached is split into slices; any other is read in a task of its own
 //! ([`load`]). Either way filters run first, and only the rows left are built ([`selection`]).
+//!
+//! In a cluster each worker runs a [`share`] of the scan, which reaches it in its [`wire`] form.
 
+mod contested;
 pub(super) mod estimates;
 mod exec;
 mod file;
@@ -15,12 +18,18 @@ mod plan;
 mod provider;
 mod queue;
 mod selection;
+mod share;
+mod wire;
 mod worker;
 
+pub use contested::contested_ranges;
 pub use estimates::estimate_scan;
+pub(super) use exec::DeltaScanExec;
 pub use for_writes::ROW_ID_COLUMN;
 pub(super) use for_writes::{FilesRead, read_columns, read_files};
 pub(super) use load::reading_once;
 pub use metrics::ScanProgress;
 pub use provider::HIDDEN_COLUMNS;
 pub(super) use provider::{DeltaProvider, ScanColumn};
+pub use share::{scanned_bytes, scanned_rows, split_scan, with_filter};
+pub(super) use wire::ScanMessage;

@@ -12,6 +12,8 @@ use datafusion::physical_expr::{PhysicalExprRef, split_conjunction};
 use foldhash::HashMap;
 use sandbar_columnar::{ColumnPath, ColumnSummary, Predicate};
 
+use super::metrics::Skipped;
+use super::share::Share;
 use crate::delta::files::{ColumnZones, DataFile, FileSet, FileValues, Totals};
 use crate::delta::schema::{Column, LeafPath};
 use crate::delta::snapshot::Snapshot;
@@ -20,16 +22,17 @@ use crate::delta::table::TableAccess;
 /// What the optimizer is told that a string or nested value takes.
 const GUESSED_WIDTH: usize = 32;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) enum Source {
     Stored(Arc<Column>),
     PerFile(FileValues),
     RowIds,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct ScanPlan {
-    pub(super) snapshot: Arc<Snapshot>,
+    pub(super) table: Arc<TableAccess>,
+    pub(super) version: i64,
     pub(super) files: Arc<FileSet>,
     /// The output columns, then those that only filters read.
     pub(super) schema: SchemaRef,
@@ -42,6 +45,10 @@ pub(super) struct ScanPlan {
     /// Positions in `files`.
     pub(super) selected: UInt32Array,
     pub(super) totals: Totals,
+    /// The files that planning ruled out.
+    pub(super) skipped: Skipped,
+    /// Set if this is one worker's part of a scan.
+    pub(super) share: Option<Share>,
 }
 
 impl ScanPlan {
@@ -55,7 +62,8 @@ impl ScanPlan {
         limit: Option<usize>,
     ) -> Result<Self> {
         let mut plan = Self {
-            snapshot: Arc::clone(snapshot),
+            table: Arc::clone(snapshot.table()),
+            version: snapshot.version(),
             files: Arc::clone(files),
             output: Arc::new(schema.project(&Vec::from_iter(0..outputs))?),
             schema,
@@ -64,18 +72,25 @@ impl ScanPlan {
             limit,
             selected: UInt32Array::from_iter_values(0..files.files().len() as u32),
             totals: files.totals(),
+            skipped: Skipped::default(),
+            share: None,
         };
         if !filters.is_empty() {
-            (plan.selected, plan.filters) = plan.settle(filters, plan.selected.clone())?;
-            let predicate = Predicate::new(&plan.filters, &plan.schema);
-            plan.selected = plan.prune(&predicate, &plan.selected)?;
-            plan.totals = Totals::of(plan.selected_files());
+            plan.add_filters(filters)?;
         }
         Ok(plan)
     }
 
-    pub(super) fn table(&self) -> &Arc<TableAccess> {
-        self.snapshot.table()
+    pub(super) fn add_filters(&mut self, filters: &[PhysicalExprRef]) -> Result<()> {
+        let (selected, unsettled) = self.settle(filters, self.selected.clone())?;
+        self.selected = selected;
+        self.filters.extend(unsettled);
+        let predicate = Predicate::new(&self.filters, &self.schema);
+        self.selected = self.prune(&predicate, &self.selected)?;
+        let left = self.totals_of(&self.selected);
+        self.skipped.add_difference(self.totals, left);
+        self.totals = left;
+        Ok(())
     }
 
     pub(super) fn file(&self, position: u32) -> &Arc<DataFile> {
@@ -143,7 +158,7 @@ impl ScanPlan {
         Ok((files, unsettled))
     }
 
-    fn zones<'a>(
+    pub(super) fn zones<'a>(
         &self,
         paths: impl IntoIterator<Item = &'a ColumnPath>,
         files: &UInt32Array,
@@ -181,7 +196,8 @@ impl ScanPlan {
     /// Only the row count is ever exact. DataFusion would put exact bounds in place of the values,
     /// and the log's bounds merely enclose them.
     pub(super) fn statistics(&self) -> Result<Statistics> {
-        if !self.table().options.use_statistics_for_planning {
+        // A share is made when planning is over.
+        if !self.table.options.use_statistics_for_planning || self.share.is_some() {
             return Ok(Statistics::new_unknown(&self.output));
         }
         let summaries = self.summaries()?;

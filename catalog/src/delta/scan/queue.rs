@@ -16,9 +16,8 @@ use tokio::sync::Notify;
 use tokio::task::JoinSet;
 
 use super::file::{ColumnBlocks, OpenFile, RowGroup};
-use super::metrics::ScanMetrics;
+use super::metrics::{ScanMetrics, Skipped};
 use super::plan::ScanPlan;
-use crate::delta::files::Totals;
 
 /// The blocks in a slice of a cached row group.
 const SLICE_BLOCKS: usize = 8;
@@ -142,10 +141,10 @@ impl WorkQueue {
         let candidates = UInt32Array::from_iter_values(window.iter().copied());
         let kept = self.plan.prune(predicate, &candidates)?;
         let (kept, _) = self.plan.settle(&predicate.hints(), kept)?;
-        let [before, after] = [&candidates, &kept]
-            .map(|files| Totals::of(files.values().iter().map(|at| self.plan.file(*at))));
-        self.metrics
-            .skip_files(before.files - after.files, before.bytes - after.bytes);
+        let [before, after] = [&candidates, &kept].map(|files| self.plan.totals_of(files));
+        let mut skipped = Skipped::default();
+        skipped.add_difference(before, after);
+        self.metrics.skip_files(skipped);
         Ok(kept.values().iter().copied().collect())
     }
 
@@ -173,7 +172,7 @@ impl WorkQueue {
     /// Other partitions wait for this, so even a panic has to reach the queue.
     fn finish_opening(&self, split: impl FnOnce() -> Result<Vec<Work>>) {
         let work = std::panic::catch_unwind(AssertUnwindSafe(split)).unwrap_or_else(|_| {
-            let location = self.plan.snapshot.location();
+            let location = self.plan.table.storage.root();
             Err(error!(
                 BadData,
                 "The footer of a data file of the table at {location} cannot be decoded"

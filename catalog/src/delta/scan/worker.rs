@@ -126,7 +126,7 @@ impl Worker {
 
     fn may_load_more(&self) -> bool {
         let plan = &self.queue.plan;
-        let is_local = plan.snapshot.location().scheme() == "file";
+        let is_local = plan.table.storage.root().scheme() == "file";
         let bytes = if is_local {
             LOCAL_READ_AHEAD
         } else {

@@ -15,6 +15,7 @@ use super::partition::partition_of;
 use super::row_tracking::{stable_commit_versions, stable_row_ids};
 use super::series::Series;
 use super::tasks::{Tasks, read_ahead};
+use crate::delta::Pace;
 use crate::delta::files::DataFile;
 use crate::delta::scan::{ScanColumn, read_columns};
 use crate::delta::snapshot::Snapshot;
@@ -24,6 +25,13 @@ pub(in crate::delta) struct CopiedRows {
     pub(in crate::delta) files: Vec<Arc<DataFile>>,
     /// For a change file.
     pub(in crate::delta) change_type: Option<&'static str>,
+}
+
+/// A destination for rows that are in the table's files already.
+#[derive(Clone)]
+pub(in crate::delta) struct CopyDestination {
+    pub(in crate::delta) snapshot: Arc<Snapshot>,
+    pub(in crate::delta) files: Arc<Destination>,
 }
 
 /// What a copy reads: the columns that files hold, and then, if it `keeps_ids` and the table
@@ -45,25 +53,22 @@ pub(in crate::delta) fn copied_columns(snapshot: &Snapshot, keeps_ids: bool) -> 
 
 /// Each of `bins` lies in one partition, and gets files of its own, in which rows keep their order.
 pub(in crate::delta) async fn copy(
-    destination: &Arc<Destination>,
+    destination: &CopyDestination,
     bins: Vec<Vec<CopiedRows>>,
 ) -> Result<Vec<Arc<DataFile>>> {
-    let mut tasks = Tasks::new(destination.parallelism());
+    let mut tasks = Tasks::new(destination.files.parallelism());
     for bin in bins {
-        tasks.start(copy_bin(Arc::clone(destination), bin)).await?;
+        tasks.start(copy_bin(destination.clone(), bin)).await?;
     }
     Ok(tasks.finish().await?.concat())
 }
 
-async fn copy_bin(
-    destination: Arc<Destination>,
-    bin: Vec<CopiedRows>,
-) -> Result<Vec<Arc<DataFile>>> {
+async fn copy_bin(target: CopyDestination, bin: Vec<CopiedRows>) -> Result<Vec<Arc<DataFile>>> {
     let Some(first) = bin.iter().find_map(|rows| rows.files.first()) else {
         return Ok(Vec::new());
     };
     // Nobody will read these files again, so they must push nothing out of the cache.
-    let snapshot = destination.snapshot.without_cache();
+    let (snapshot, destination) = (target.snapshot.without_cache(), target.files);
     let mut series = Series::new(&destination, partition_of(first, snapshot.table_schema()));
     let memory = destination.reserve_memory();
     for source in &bin {
@@ -90,7 +95,7 @@ pub(in crate::delta) async fn copy_in_order(
     let Some(first) = files.first() else {
         return Ok(Vec::new());
     };
-    let partition = partition_of(first, destination.snapshot.table_schema());
+    let partition = partition_of(first, &destination.schema);
     let (mut series, memory) = (
         Series::new(&destination, partition),
         destination.reserve_memory(),
@@ -129,6 +134,7 @@ impl CopiedRows {
             series.write(batch).await?;
             // A row group is no larger than the writer's share, so others can give way.
             memory.resize(series.memory());
+            Pace::rest_in(&destination.context).await;
         }
         Ok(())
     }

@@ -6,17 +6,16 @@ use arrow::array::{ArrayRef, RecordBatch, new_null_array};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryReservation};
-use parquet::basic::Compression;
+use delta_kernel::schema::StructType;
 use parquet::file::properties::WriterProperties;
-use sandbar_common::settings::{Codec, WriteSettings};
 use sandbar_common::{Result, bail};
 
-use super::layout::{conform, conform_update, stored_field, stored_positions};
-use super::not_null;
+use super::blueprint::Blueprint;
+use super::layout::{conform, conform_update, positions_in_files, stored_field};
 use super::staging::Staging;
 use super::statistics::IndexedColumns;
-use crate::delta::commit::COMPRESSION_CODEC;
-use crate::delta::snapshot::Snapshot;
+use super::{not_null, partition};
+use crate::delta::schema::TableSchema;
 
 /// The bounds on a writer's share of the memory, which is of half the pool.
 const LEAST_MEMORY: usize = 4 << 20;
@@ -40,7 +39,8 @@ pub(in crate::delta) enum Source {
 }
 
 pub(in crate::delta) struct Destination {
-    pub(super) snapshot: Arc<Snapshot>,
+    pub(super) schema: Arc<TableSchema>,
+    declared: Arc<StructType>,
     pub(super) staging: Arc<Staging>,
     pub(super) context: Arc<TaskContext>,
     pub(super) content: Content,
@@ -66,20 +66,17 @@ pub(super) struct Rows {
 }
 
 impl Destination {
-    pub(in crate::delta) async fn new(
-        snapshot: &Arc<Snapshot>,
+    pub(in crate::delta) fn new(
+        blueprint: &Blueprint,
         staging: &Arc<Staging>,
         context: &Arc<TaskContext>,
-        settings: &WriteSettings,
         content: Content,
         source: Source,
     ) -> Result<Arc<Self>> {
-        let (table, schema) = (
-            snapshot.kernel().table_configuration(),
-            snapshot.table_schema(),
-        );
+        let (table, schema, options) =
+            (&blueprint.definition, &blueprint.schema, blueprint.options);
         let (declared, mode) = (table.logical_schema(), table.column_mapping_mode());
-        let stored = stored_positions(snapshot);
+        let stored = positions_in_files(table, schema);
         let declared = Vec::from_iter(stored.iter().filter_map(|at| declared.field_at_index(*at)));
         let partitions = stored
             .iter()
@@ -89,7 +86,7 @@ impl Destination {
             bail!(
                 NotSupported,
                 "Cannot write the table at {}: all its columns are partition columns",
-                snapshot.location()
+                blueprint.table.storage.root()
             );
         }
         let fields = declared.iter();
@@ -99,9 +96,8 @@ impl Destination {
         if content == Content::Changes {
             fields.push(Field::new("_change_type", DataType::Utf8View, true));
         } else {
-            let clustering = snapshot.clustering().await?;
             let columns = declared.iter().copied().zip(&fields).take(own_columns);
-            indexed = IndexedColumns::new(columns, table.table_properties(), &clustering);
+            indexed = IndexedColumns::new(columns, table.table_properties(), &blueprint.clustering);
         }
         let tracking = schema.tracking.as_ref();
         let tracking = tracking.filter(|_| content == Content::Rows && source == Source::Table);
@@ -114,7 +110,8 @@ impl Destination {
             _ => MOST_MEMORY,
         };
         Ok(Arc::new(Self {
-            snapshot: Arc::clone(snapshot),
+            schema: Arc::clone(schema),
+            declared: table.logical_schema(),
             staging: Arc::clone(staging),
             context: Arc::clone(context),
             content,
@@ -122,11 +119,11 @@ impl Destination {
             keeps_ids: tracking.is_some(),
             file_schema: Arc::new(Schema::new(fields)),
             indexed,
-            properties: Arc::new(parquet_properties(snapshot, settings)),
-            file_size: settings.target_file_size.0 as usize,
-            row_group_size: (settings.row_group_size.0 as usize).min(memory / 2),
-            part_size: (settings.part_size.0 as usize).max(SMALLEST_PART),
-            open_partitions: settings.open_partitions.get(),
+            properties: Arc::new(options.parquet_properties()),
+            file_size: options.file_size,
+            row_group_size: options.row_group_size.min(memory / 2),
+            part_size: options.part_size.max(SMALLEST_PART),
+            open_partitions: options.open_partitions,
             memory,
         }))
     }
@@ -141,12 +138,9 @@ impl Destination {
     }
 
     /// Checks new rows, which have all the table's columns. Those of an update go on with its
-    /// [carried columns](Snapshot::carried_columns).
+    /// [carried columns](crate::delta::Snapshot::carried_columns).
     pub(super) fn accept(&self, columns: &[ArrayRef]) -> Result<Rows> {
-        let (declared, schema) = (
-            self.snapshot.kernel().schema(),
-            self.snapshot.table_schema(),
-        );
+        let (declared, schema) = (&self.declared, &self.schema);
         let (given, wanted) = (columns.len(), schema.columns.len());
         if given != wanted + schema.carried().count() && (given != wanted || self.keeps_ids) {
             bail!(Internal, "Rows of {given} columns for a table of {wanted}");
@@ -185,6 +179,15 @@ impl Destination {
         })
     }
 
+    /// Fails as writing these new rows would.
+    pub(in crate::delta) fn check(&self, columns: &[ArrayRef]) -> Result<()> {
+        let rows = self.accept(columns)?;
+        if !rows.partition_columns.is_empty() {
+            partition::group(&[rows.partition_columns.as_slice()], &self.schema)?;
+        }
+        Ok(())
+    }
+
     /// `columns` are those of [`Self::file_schema`].
     pub(super) fn file_batch<'a>(
         &self,
@@ -198,28 +201,4 @@ impl Destination {
             columns,
         )?)
     }
-}
-
-fn parquet_properties(snapshot: &Snapshot, settings: &WriteSettings) -> WriterProperties {
-    let asked = snapshot.configuration().get(COMPRESSION_CODEC);
-    let codec = match asked.map(|name| name.to_lowercase()).as_deref() {
-        Some("uncompressed" | "none") => Codec::None,
-        Some("snappy") => Codec::Snappy,
-        Some("lz4" | "lz4_raw") => Codec::Lz4,
-        Some("zstd") => Codec::Zstd,
-        Some("gzip") => Codec::Gzip,
-        _ => settings.codec,
-    };
-    let compression = match codec {
-        Codec::None => Compression::UNCOMPRESSED,
-        Codec::Snappy => Compression::SNAPPY,
-        Codec::Lz4 => Compression::LZ4_RAW,
-        Codec::Zstd => Compression::ZSTD(Default::default()),
-        Codec::Gzip => Compression::GZIP(Default::default()),
-    };
-    WriterProperties::builder()
-        .set_compression(compression)
-        .set_data_page_size_limit((settings.page_size.0 as usize).max(1))
-        .set_data_page_row_count_limit(settings.page_values.get())
-        .build()
 }

@@ -41,7 +41,7 @@ pub(super) struct ParquetFile {
 
 impl ParquetFile {
     pub(super) fn new(destination: &Arc<Destination>, partition: &Partition) -> Result<Self> {
-        let folder = partition::folder(partition, destination.snapshot.table_schema());
+        let folder = partition::folder(partition, &destination.schema);
         let key = destination
             .staging
             .new_parquet_file(&match destination.content {
@@ -117,7 +117,7 @@ impl ParquetFile {
                 let written = arrays.iter().try_for_each(|array| column.write(array));
                 written.map(|()| column).map_err(failed)
             };
-            if bytes < PARALLEL_BYTES {
+            if bytes < PARALLEL_BYTES || destination.parallelism() == 1 {
                 let column = encode.await?;
                 self.columns.push(column);
             } else {

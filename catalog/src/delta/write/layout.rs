@@ -10,21 +10,25 @@ use arrow::array::{
 use arrow::compute::take;
 use arrow::datatypes::{DataType, Field, FieldRef, Fields};
 use delta_kernel::schema::{self as delta, StructField};
+use delta_kernel::table_configuration::TableConfiguration;
 use delta_kernel::table_features::{ColumnMappingMode, TableFeature};
 use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 use sandbar_common::cast::cast_exactly;
 use sandbar_common::{Result, bail};
 
-use crate::delta::schema::leaf_type;
+use crate::delta::schema::{TableSchema, leaf_type};
 use crate::delta::snapshot::Snapshot;
 use crate::delta::variant;
 
 /// The table's columns that files hold. One of type `void` has no values to store.
 pub(in crate::delta) fn stored_positions(snapshot: &Snapshot) -> Vec<usize> {
-    let schema = snapshot.table_schema();
+    let table = snapshot.kernel().table_configuration();
+    positions_in_files(table, snapshot.table_schema())
+}
+
+pub(super) fn positions_in_files(table: &TableConfiguration, schema: &TableSchema) -> Vec<usize> {
     let mut stored = Vec::from_iter(0..schema.columns.len());
     stored.retain(|at| !schema.partitioned_by.contains(at));
-    let table = snapshot.kernel().table_configuration();
     if table.is_feature_supported(&TableFeature::MaterializePartitionColumns) {
         stored.extend(&schema.partitioned_by);
     }

@@ -1,26 +1,31 @@
 //! The files that a transaction has written and not yet committed.
 //!
-//! Each has the transaction's id in its name, which is how a vacuum knows to leave it alone.
+//! Each has the transaction's id in its name, which is how a vacuum knows to leave it alone. A
+//! worker's has an id of its writer's too, so that no two attempts at a write share a name.
 
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::time::Duration;
 
 use futures::future::BoxFuture;
-use futures::{StreamExt, stream};
+use futures::{StreamExt, TryStreamExt, stream};
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt};
 use parking_lot::Mutex;
 use sandbar_common::{Result, error};
 use tokio::runtime::Handle;
 use tokio::sync::RwLock;
+use tokio::time::timeout;
 use tracing::warn;
 use uuid::Uuid;
 
 use crate::storage::storage_error;
 
 const CONCURRENT_DELETES: usize = 16;
+/// A statement waits no longer for the listing of a large table.
+const STRAY_SEARCH_TIME: Duration = Duration::from_secs(5);
 
 /// The open transactions of this process.
 static OPEN: Mutex<BTreeSet<Uuid>> = Mutex::new(BTreeSet::new());
@@ -53,6 +58,8 @@ fn file_name(path: &str) -> &str {
 #[derive(Debug)]
 pub(in crate::delta) struct Staging {
     pub(in crate::delta) id: Uuid,
+    /// How the names of its Parquet files end.
+    ending: String,
     pub(in crate::delta) rows_written: AtomicU64,
     /// The table's folder.
     pub(super) store: Arc<dyn ObjectStore>,
@@ -66,9 +73,20 @@ pub(in crate::delta) struct Staging {
 impl Staging {
     pub(in crate::delta) fn new(store: Arc<dyn ObjectStore>) -> Arc<Self> {
         let id = Uuid::new_v4();
+        Self::open(store, id, format!("{id}.parquet"))
+    }
+
+    /// For files that `transaction` will [adopt](Self::adopt), perhaps in another process.
+    pub(super) fn on_behalf_of(transaction: Uuid, store: Arc<dyn ObjectStore>) -> Arc<Self> {
+        let id = Uuid::new_v4();
+        Self::open(store, id, format!("{id}-{transaction}.parquet"))
+    }
+
+    fn open(store: Arc<dyn ObjectStore>, id: Uuid, ending: String) -> Arc<Self> {
         OPEN.lock().insert(id);
         Arc::new(Self {
             id,
+            ending,
             rows_written: AtomicU64::new(0),
             store,
             next_file: AtomicUsize::new(0),
@@ -80,7 +98,7 @@ impl Staging {
     /// `start` is a folder and the beginning of a name.
     pub(super) fn new_parquet_file(&self, start: &str) -> Result<Path> {
         let number = self.next_file.fetch_add(1, Relaxed);
-        self.claim(&format!("{start}-{number:05}-{}.parquet", self.id))
+        self.claim(&format!("{start}-{number:05}-{}", self.ending))
     }
 
     /// Writes the transaction's one file of deletion vectors.
@@ -110,6 +128,28 @@ impl Staging {
         let key = Path::parse(name).map_err(|cause| storage_error(cause.into()))?;
         self.uncommitted.lock().push(key.clone());
         Ok(key)
+    }
+
+    /// Takes over a file that was written on our behalf, by its path in the log.
+    pub(super) fn adopt(&self, path: &str) -> Result<()> {
+        let key = Path::from_url_path(path).map_err(|cause| storage_error(cause.into()))?;
+        self.uncommitted.lock().push(key);
+        Ok(())
+    }
+
+    /// Takes over the files that were written on our behalf and never reported. No commit names
+    /// them, so they are deleted. Those that this misses are left to a vacuum.
+    pub(super) async fn adopt_strays(&self) {
+        let known: HashSet<Path> = self.uncommitted.lock().iter().cloned().collect();
+        let search = self.store.list(None).try_for_each(|file| {
+            if file.location.as_ref().ends_with(&self.ending) && !known.contains(&file.location) {
+                self.uncommitted.lock().push(file.location);
+            }
+            std::future::ready(Ok(()))
+        });
+        if !matches!(timeout(STRAY_SEARCH_TIME, search).await, Ok(Ok(()))) {
+            warn!("Files of a failed attempt at a write may be left");
+        }
     }
 
     /// A point from which [`Self::discard_since`] can undo.

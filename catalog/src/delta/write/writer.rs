@@ -107,7 +107,7 @@ impl Writer {
         let held = std::mem::take(&mut self.held);
         (self.held_bytes, self.has_written) = (0, true);
         let destination = Arc::clone(&self.destination);
-        let schema = destination.snapshot.table_schema();
+        let schema = &destination.schema;
         if schema.partitioned_by.is_empty() {
             let series = self.open.entry(Partition::default());
             let series = series.or_insert_with_key(|all| Series::new(&destination, all.clone()));

@@ -9,41 +9,31 @@ use serde_json::{Value, json};
 
 use super::client::Client;
 use crate::metastore::service::text;
-use crate::storage::{Purpose, Vended, Vendor};
+use crate::storage::{Purpose, Subject, Vended, Vendor, Voucher};
 
 pub(super) struct UnityVendor {
     pub client: Arc<Client>,
-    pub subject: Subject,
-    /// The folder that the credentials must cover.
-    pub location: String,
-}
-
-/// What credentials are asked for.
-pub(super) enum Subject {
-    /// By its id, through the general API, which every server has.
-    Table(String),
-    CatalogManagedTable(TableName),
-    /// By its id.
-    StagingTable(String),
-    Location,
+    pub voucher: Voucher,
 }
 
 #[async_trait]
 impl Vendor for UnityVendor {
     async fn vend(&self, purpose: Purpose) -> Result<Vended> {
-        let client = &self.client;
+        let (client, Voucher { subject, location }) = (&self.client, &self.voucher);
         let operation = match purpose {
             Purpose::Read => "READ",
             Purpose::Write => "READ_WRITE",
         };
-        let request = match &self.subject {
+        let request = match subject {
+            // Every server has the general API.
             Subject::Table(id) => {
                 let request = client.general(&["temporary-table-credentials"]);
                 let request = request.post(json!({"table_id": id, "operation": operation}));
                 return Ok(from_general_api(&client.read(request).await?));
             }
-            Subject::CatalogManagedTable(name) => {
-                let request = client.in_table(name, &["credentials"]).await?;
+            Subject::CatalogManagedTable { schema, table } => {
+                let name = TableName::new(&client.catalog, schema, table);
+                let request = client.in_table(&name, &["credentials"]).await?;
                 request.with("operation", operation)
             }
             Subject::StagingTable(id) => {
@@ -52,11 +42,15 @@ impl Vendor for UnityVendor {
             }
             Subject::Location => {
                 let request = client.delta(&["temporary-path-credentials"]).await?;
-                let request = request.with("location", &self.location);
+                let request = request.with("location", location);
                 request.with("operation", operation)
             }
         };
-        Ok(from_delta_api(&client.read(request).await?, &self.location))
+        Ok(from_delta_api(&client.read(request).await?, location))
+    }
+
+    fn voucher(&self) -> &Voucher {
+        &self.voucher
     }
 }
 

@@ -23,10 +23,10 @@ use super::{
     schema_exists, schema_not_empty, schema_not_found, table_exists, table_not_found,
 };
 use crate::delta::{AsOf, DeltaTable, ManagingCatalog};
-use crate::storage::{Trust, Vendor};
+use crate::storage::{Subject, Trust, Vendor, Voucher};
 use client::{Client, Request};
 use commits::{ManagedTable, StagingTable};
-use credentials::{Subject, UnityVendor};
+use credentials::UnityVendor;
 use definition::Definition;
 
 pub(super) struct Unity {
@@ -139,12 +139,8 @@ impl Unity {
     }
 
     fn vendor(&self, subject: Subject, location: &str) -> Option<Arc<dyn Vendor>> {
-        let vendor: Arc<dyn Vendor> = Arc::new(UnityVendor {
-            client: self.client.clone(),
-            subject,
-            location: location.to_owned(),
-        });
-        self.vends_credentials.then_some(vendor)
+        let location = location.to_owned();
+        self.vendor_of(Voucher { subject, location })
     }
 
     /// `missing` and `taken` are our words for Unity's two usual refusals.
@@ -258,8 +254,12 @@ impl Metastore for Unity {
                 commits: None,
             };
         };
+        let subject = Subject::CatalogManagedTable {
+            schema: name.schema.clone(),
+            table: name.table.clone(),
+        };
         Custody {
-            credentials: self.vendor(Subject::CatalogManagedTable(name.clone()), &table.location),
+            credentials: self.vendor(subject, &table.location),
             commits: Some(Arc::new(ManagedTable {
                 client: self.client.clone(),
                 name,
@@ -271,6 +271,12 @@ impl Metastore for Unity {
 
     fn credentials_for(&self, location: &str) -> Option<Arc<dyn Vendor>> {
         self.vendor(Subject::Location, location)
+    }
+
+    fn vendor_of(&self, voucher: Voucher) -> Option<Arc<dyn Vendor>> {
+        let client = self.client.clone();
+        let vendor: Arc<dyn Vendor> = Arc::new(UnityVendor { client, voucher });
+        self.vends_credentials.then_some(vendor)
     }
 
     fn owns_folders(&self) -> bool {

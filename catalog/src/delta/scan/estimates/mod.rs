@@ -38,7 +38,7 @@ pub async fn estimate_scan(
         .plan(session, columns.to_vec(), filters, None)
         .await;
     let plan = Arc::new(plan.ok()?);
-    if !plan.table().options.use_statistics_for_planning {
+    if !plan.table.options.use_statistics_for_planning {
         return None;
     }
     let summaries = plan.summaries().ok()?;

@@ -36,7 +36,7 @@ pub(super) async fn read(plan: &Arc<ScanPlan>) -> Option<BlockSample> {
     let files = picks
         .iter()
         .map(|(at, blocks)| (&plan.file(*at).path, plan.file(*at).size, blocks));
-    let id = memo::key((plan.table().epoch, files.collect_vec()));
+    let id = memo::key((plan.table.epoch, files.collect_vec()));
     let keys = plan.schema.fields().iter().map(|field| {
         let is_wanted = !field.data_type().is_nested();
         is_wanted.then(|| memo::key((id, field.name(), field.data_type())))

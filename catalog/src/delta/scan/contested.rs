@@ -1,0 +1,121 @@
+//! Finds the values of a column that more than one worker may read.
+//!
+//! The log's bounds enclose a file's values. So if the bounds of only one worker's files cover a
+//! value, that worker has all the rows with it. A file that is cut counts for each of its workers.
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, Int64Array};
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Int64Type};
+use datafusion::common::{Result, ScalarValue};
+use datafusion::physical_plan::ExecutionPlan;
+use itertools::Itertools;
+use sandbar_columnar::ColumnPath;
+
+use super::exec::DeltaScanExec;
+use crate::delta::files::{Placement, Totals};
+
+/// More ranges make a slow filter.
+const MAX_RANGES: usize = 128;
+const MAX_CONTESTED_SHARE: f64 = 0.1;
+
+type Values = RangeInclusive<i64>;
+
+/// A few closed ranges, outside which all the rows with one value of an output `column` are in one
+/// worker's share. This says nothing of NULL.
+///
+/// `None` unless the column is an integer or a date with bounds in every file, and the ranges hold
+/// few of the rows.
+pub fn contested_ranges(
+    plan: &dyn ExecutionPlan,
+    workers: &[String],
+    column: usize,
+) -> Result<Option<Vec<(ScalarValue, ScalarValue)>>> {
+    let plan = &DeltaScanExec::of(plan)?.plan;
+    let is_whole = |it: &&DataType| it.is_signed_integer() || **it == DataType::Date32;
+    let field = plan.output.fields().get(column);
+    let Some(data_type) = field.map(|it| it.data_type()).filter(is_whole) else {
+        return Ok(None);
+    };
+    let path = ColumnPath::column(column);
+    let Some(bounds) = plan.zones([&path], &plan.selected)?.remove(&path) else {
+        return Ok(None);
+    };
+    let (zones, assignment) = (&bounds.zones, plan.assignment(workers)?);
+    let (min, max) = (integers(&zones.min)?, integers(&zones.max)?);
+    let (mut by_worker, mut files) = (vec![Vec::new(); workers.len()], Vec::new());
+    for at in zones.may_have_value.set_indices() {
+        let (position, values) = (plan.selected.value(at), min.value(at)..=max.value(at));
+        if min.is_null(at) || max.is_null(at) || values.is_empty() {
+            return Ok(None);
+        }
+        match assignment.of(position) {
+            Placement::Whole(worker) => by_worker[*worker].push(values.clone()),
+            Placement::Cut(cuts) => {
+                for (worker, _) in cuts {
+                    by_worker[*worker].push(values.clone());
+                }
+            }
+        }
+        files.push((values, Totals::of([plan.file(position)]).rows));
+    }
+    let contested = shared_values(by_worker);
+    if contested.len() > MAX_RANGES
+        || rows_within(&contested, &files) > plan.totals.rows as f64 * MAX_CONTESTED_SHARE
+    {
+        return Ok(None);
+    }
+    let scalar = |value: &i64| {
+        let array: ArrayRef = Arc::new(Int64Array::from(vec![*value]));
+        ScalarValue::try_from_array(&cast(&array, data_type)?, 0)
+    };
+    let ranges = contested.iter();
+    let ranges = ranges.map(|range| Ok((scalar(range.start())?, scalar(range.end())?)));
+    ranges.collect::<Result<_>>().map(Some)
+}
+
+fn integers(bounds: &ArrayRef) -> Result<Int64Array> {
+    let bounds = cast(bounds, &DataType::Int64)?;
+    Ok(bounds.as_primitive::<Int64Type>().clone())
+}
+
+/// What the ranges of two or more workers cover, in order.
+fn shared_values(by_worker: Vec<Vec<Values>>) -> Vec<Values> {
+    // Once merged, a worker's ranges overlap only those of others.
+    let all = by_worker.into_iter().flat_map(merged);
+    let (mut shared, mut furthest) = (Vec::new(), None::<i64>);
+    for range in all.sorted_unstable_by_key(|range| *range.start()) {
+        let (start, end) = range.into_inner();
+        if let Some(furthest) = furthest.filter(|furthest| start <= *furthest) {
+            shared.push(start..=end.min(furthest));
+        }
+        furthest = furthest.max(Some(end));
+    }
+    merged(shared)
+}
+
+fn merged(mut ranges: Vec<Values>) -> Vec<Values> {
+    ranges.sort_unstable_by_key(|range| *range.start());
+    let joined = ranges
+        .into_iter()
+        .coalesce(|first, next| match next.start() <= first.end() {
+            true => Ok(*first.start()..=*first.end().max(next.end())),
+            false => Err((first, next)),
+        });
+    joined.collect()
+}
+
+/// Takes each file's rows to be spread evenly between its bounds.
+fn rows_within(ranges: &[Values], files: &[(Values, u64)]) -> f64 {
+    let width = |start: i64, end: i64| (i128::from(end) - i128::from(start) + 1) as f64;
+    let rows = files.iter().map(|(values, rows)| {
+        let (start, end) = (*values.start(), *values.end());
+        let first = ranges.partition_point(|range| *range.end() < start);
+        let overlapping = ranges[first..].iter().take_while(|it| *it.start() <= end);
+        let covered = overlapping.map(|it| width(start.max(*it.start()), end.min(*it.end())));
+        *rows as f64 * covered.sum::<f64>() / width(start, end)
+    });
+    rows.sum()
+}
