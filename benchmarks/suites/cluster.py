@@ -133,4 +133,5 @@ def _spent(server: Sandbar, seconds: float = 0) -> Cost:
         sent_bytes=total("sent_bytes"),
         cache_hits=total("cache_hits"),
         cache_misses=total("cache_misses"),
+        cached_bytes=sum(metrics["sandbar_cache_bytes"] for metrics in nodes),
     )

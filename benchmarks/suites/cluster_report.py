@@ -19,6 +19,8 @@ class Cost:
     """By workers, to each other and to the server."""
     cache_hits: float
     cache_misses: float
+    cached_bytes: float
+    """The most that all caches held together. This is a level, so it is never summed."""
 
     @property
     def cpu(self) -> float:
@@ -39,6 +41,7 @@ class Cost:
             by(self.sent_bytes, other.sent_bytes),
             by(self.cache_hits, other.cache_hits),
             by(self.cache_misses, other.cache_misses),
+            max(self.cached_bytes, other.cached_bytes),
         )
 
 
@@ -78,6 +81,7 @@ def _figures(cost: Cost, one_node: Cost) -> dict[str, str]:
         "Server's CPU, ms": milliseconds(cost.server_cpu),
         "Sent, MiB": f"{cost.sent_bytes / 2**20:,.1f}",
         "Cache hits": f"{cost.cache_hits / lookups:.1%}" if lookups else "",
+        "Cached, MiB": f"{cost.cached_bytes / 2**20:,.0f}",
         "Busiest worker": _share(max(cost.worker_cpus, default=0), cost),
     }
 

@@ -12,7 +12,7 @@ use super::rules::{
     QueryAccess, RoutinePrivilege, Rules, TableRule, matches, whole_match,
 };
 use crate::run::information_schema;
-use crate::session::Variables;
+use crate::session::{Variables, app_variable};
 use crate::{system, temporary};
 
 /// The schema of a catalog's functions and procedures.
@@ -210,7 +210,7 @@ impl Rights {
         if !self.are_limited() {
             return Ok(());
         }
-        let name = name.to_lowercase();
+        let name = app_variable(name).map_or_else(|| name.to_lowercase(), str::to_owned);
         let is_allowed = match name.rsplit_once('.') {
             Some((catalog, property)) => self.layers(catalog).all(|layer| {
                 layer.reaches(catalog, CatalogAccess::ReadOnly)

@@ -3,6 +3,7 @@
 pub(crate) mod arguments;
 mod commands;
 mod explain;
+mod follow;
 pub(crate) mod information_schema;
 pub(crate) mod listing;
 mod prepared;
@@ -32,8 +33,10 @@ use crate::running::Running;
 use crate::session::{Snapshots, Variables};
 use crate::write::Staging;
 use crate::{Description, Session, system, temporary};
+pub(crate) use follow::followed;
 pub(crate) use query::Analyzed;
 pub(crate) use relations::infer_parameter_types as infer_relation_parameters;
+pub(crate) use upload::Upload;
 pub(crate) use views::Scope;
 
 /// One run of one statement, with the session as it was when the run began.
@@ -55,6 +58,8 @@ pub(crate) struct Request {
     pub temporary_names: BTreeSet<String>,
     /// The rows that the client is sending.
     pub upload: OnceLock<Arc<dyn TableProvider>>,
+    /// What to tell the client, if the write has turned out to be a replay.
+    pub skipped: OnceLock<String>,
 }
 
 pub(crate) enum Response {
@@ -93,6 +98,7 @@ impl Request {
                 .pipeline(variables.time_zone(), variables.rules()),
             temporary_names: session.temporary.names(&staging),
             upload: OnceLock::new(),
+            skipped: OnceLock::new(),
             is_in_transaction,
             staging,
             session,
@@ -121,6 +127,8 @@ impl Request {
 
     pub async fn execute(&self, statement: &Statement) -> Result<Response> {
         let execute = async {
+            let may_lose = self.may_lose_to_compaction(statement);
+            self.staging.snapshots.set_claiming(may_lose);
             ensure_parameter_count(statement, self.values().len())?;
             let placed = self.placed(statement).await?;
             let statement = placed.as_ref().unwrap_or(statement);
@@ -206,7 +214,7 @@ impl Request {
                 return Ok(Response::Rows(self.show_plan(Some(heading), plan, None)));
             }
             Statement::Maintain(maintenance) => return self.maintain(maintenance).await,
-            Statement::Ddl(ddl) => return self.define(ddl).await,
+            Statement::Ddl(ddl) => return self.define_once(ddl).await,
             Statement::CreateUntilCommit(ddl) => return self.create_until_commit(ddl).await,
             Statement::Load { statement, rows } => {
                 self.upload.get_or_init(|| Arc::clone(rows));
@@ -254,6 +262,7 @@ impl Request {
                 self.discard_temporary("DISCARD ALL").await?;
                 session.reset_variables();
                 session.deallocate(None);
+                session.used_versions.clear();
                 "DISCARD ALL"
             }
             Statement::DiscardTemporary => self.discard_temporary("DISCARD TEMP").await?,
@@ -326,6 +335,8 @@ impl Request {
     }
 
     pub fn qualify(&self, name: &TableReference) -> Result<TableName> {
+        let full = system::full_name(name);
+        let name = full.as_ref().unwrap_or(name);
         if let Some(name) = self.as_temporary(name) {
             return Ok(name);
         }

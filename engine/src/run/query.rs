@@ -9,7 +9,7 @@ use futures::future::BoxFuture;
 use sandbar_common::Result;
 use sandbar_sql_ext::{Query, Source, infer_parameter_types};
 
-use super::{Request, relations};
+use super::{Request, follow, followed, relations};
 use crate::rows::Output;
 
 /// A plan whose types are final, and the columns that its client sees.
@@ -34,9 +34,9 @@ impl Request {
         self.analyze(query, &self.sources(query).await?, self.values())
     }
 
-    /// For rows that go to the client. Trino's protocol carries every type as it is.
+    /// For rows that go to the client.
     pub(crate) async fn plan_result(&self, query: &Query) -> Result<Analyzed> {
-        if self.session.client.protocol != "trino" {
+        if !self.session.client.takes_every_type {
             return self.plan_query(query).await;
         }
         let (sources, values) = (self.sources(query).await?, self.values());
@@ -51,7 +51,10 @@ impl Request {
         query: &Query,
         types: &mut [Option<DataType>],
     ) -> Result<SchemaRef> {
-        let sources = self.sources(query).await?;
+        let sources = match followed(query) {
+            Some(call) => vec![self.followed_source(call).await?],
+            None => self.sources(query).await?,
+        };
         relations::infer_parameter_types(query, types);
         // Some functions cannot be planned on an unknown type, and then their argument is text.
         // Any other error comes again below.
@@ -63,9 +66,11 @@ impl Request {
         let nulls = text_unless_known(types)
             .into_iter()
             .map(ScalarValue::try_from);
-        Ok(self
-            .analyze(query, &sources, &nulls.collect::<Result<Vec<_>, _>>()?)?
-            .schema)
+        let analyzed = self.analyze(query, &sources, &nulls.collect::<Result<Vec<_>, _>>()?)?;
+        match followed(query) {
+            Some(_) => follow::marked_schema(&analyzed),
+            None => Ok(analyzed.schema),
+        }
     }
 
     pub(crate) fn analyze(
@@ -94,12 +99,15 @@ impl Request {
         Ok(Analyzed::new(self.pipeline.analyze(plan)?, names))
     }
 
-    /// Flight SQL sends the columns first, so a query can be optimized while its client comes back
-    /// for the rows. Not a new one, since drivers report an error that comes with the rows poorly,
-    /// and not in a transaction, which must know what was read before it can commit.
+    /// A query can be optimized while its client comes back for the rows. Not a new one, since
+    /// drivers report an error that comes with the rows poorly, and not in a transaction, which
+    /// must know what was read before it can commit.
     pub(crate) async fn start_result(&self, query: &Query) -> Result<Output> {
+        if let Some(call) = followed(query) {
+            return Box::pin(self.follow(query, call)).await;
+        }
         let analyzed = self.plan_result(query).await?;
-        if self.session.client.protocol != "flight" || self.in_transaction() {
+        if !self.session.client.fetches_rows_later || self.in_transaction() {
             return self.start(analyzed).await;
         }
         let (optimized, text) = (&self.session.optimized, self.running.record().text());
@@ -119,6 +127,7 @@ impl Request {
         let (pipeline, start_time) = (Arc::clone(&self.pipeline), self.start_time);
         Box::pin(async move {
             let plan = pipeline.optimize(analyzed.plan, start_time).await?;
+            let plan = pipeline.distribute(plan)?;
             Ok(Output::new(
                 analyzed.schema,
                 plan,

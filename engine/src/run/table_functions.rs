@@ -9,10 +9,11 @@ use datafusion::datasource::{ViewTable, provider_as_source};
 use datafusion::logical_expr::{Expr, LogicalPlanBuilder, col, lit};
 use sandbar_catalog::delta::{AsOf, ChangeRange, ChangeStart};
 use sandbar_common::ErrorCode::InvalidFunctionArgument;
-use sandbar_common::{Result, TableName, bail};
+use sandbar_common::{Error, Result, TableName, bail};
 use sandbar_sql_ext::{Constant, Invocation, parse_table_name};
 
 use super::arguments::{is_integer, version};
+use super::follow::{FOLLOW_CHANGES, misplaced};
 use super::{Request, Scope};
 use crate::access::{Origin, conceal};
 
@@ -28,12 +29,17 @@ impl Request {
         let (table, range) = match (call.name.schema(), call.name.table()) {
             (Some("system"), "table_changes") => self.trino_changes(call, scope)?,
             (None, "table_changes") => self.spark_changes(call, scope)?,
+            (None, FOLLOW_CHANGES) => {
+                let place = "beside another table, or in a write, a view or EXPLAIN";
+                return Err(misplaced(place));
+            }
             (None | Some("builtin"), "sequence") => return self.sequence(call),
             (None, "generate_series" | "range") => return self.series(call),
             _ => bail!(
                 FunctionNotFound,
                 "Table function '{}' not registered. There are system.table_changes, \
-                 table_changes, read_csv, read_json, read_parquet, sequence, generate_series and range",
+                 table_changes, follow_changes, read_csv, read_json, read_parquet, sequence, \
+                 generate_series and range",
                 call.name
             ),
         };
@@ -41,22 +47,25 @@ impl Request {
         rights.ensure_function(&table.catalog, call.name.table(), scope.is_lent())?;
         rights.ensure_select(&table, scope)?;
         let latest = self.snapshot(&table, AsOf::Latest).await?;
+        let changes = latest.changes(range).await;
+        let changes = changes.map_err(|error| self.concealed(&table, scope, error))?;
         if !rights.guard_data() {
-            return latest.changes(range).await;
+            return Ok(changes);
         }
-        let is_whole = rights.grant(&table).is_whole();
-        let changes = latest
-            .changes(range)
-            .await
-            .map_err(|error| match is_whole {
-                true => error,
-                false => conceal(&table, error),
-            })?;
         // The feed has the columns of its last version, which no newer commit can have moved.
         let last = self.snapshot(&table, range.end).await?;
         let last = std::cmp::min_by_key(last, latest, |it| it.version());
         self.protect(&table, changes, Origin::Delta(&last), scope)
             .await
+    }
+
+    /// The errors of a change feed name files and columns.
+    pub(super) fn concealed(&self, table: &TableName, scope: &Scope, error: Error) -> Error {
+        let rights = self.rights_in(scope);
+        match rights.guard_data() && !rights.grant(table).is_whole() {
+            true => conceal(table, error),
+            false => error,
+        }
     }
 
     /// The start is exclusive, and NULL is the same as no bound.
@@ -74,8 +83,7 @@ impl Request {
             &self.text("table_name", table, InvalidFunctionArgument)?,
         );
         let bound = |argument| -> Result<Option<i64>> {
-            let value = self.optional(argument)?.filter(|value| !value.is_null());
-            value.as_ref().map(version).transpose()
+            self.given(argument)?.as_ref().map(version).transpose()
         };
         let start = match bound(since)? {
             Some(version) => ChangeStart::AfterVersion(version),
@@ -91,8 +99,7 @@ impl Request {
     /// Both ends are inclusive, and each is a version or a point in time.
     fn spark_changes(&self, call: &Invocation, scope: &Scope) -> Result<(TableName, ChangeRange)> {
         let [table, start, end] = call.bind(["table", "start", "end"], InvalidFunctionArgument)?;
-        let text = self.text("table", table, InvalidFunctionArgument)?;
-        let table = parse_table_name(&text).map_err(|e| e.context("In the name of the table"))?;
+        let table = self.table_in_text("table", table, scope)?;
         if start.is_none() {
             bail!(InvalidFunctionArgument, "Argument 'start' is missing");
         }
@@ -106,10 +113,24 @@ impl Request {
             Some(value) => AsOf::Timestamp(self.instant(&value)?),
             None => AsOf::Latest,
         };
-        Ok((
-            self.qualify(&scope.complete(&table)?)?,
-            ChangeRange { start, end },
-        ))
+        Ok((table, ChangeRange { start, end }))
+    }
+
+    /// The table whose name, as SQL would write it, is the argument's text.
+    pub(super) fn table_in_text(
+        &self,
+        parameter: &str,
+        argument: Option<&Constant>,
+        scope: &Scope,
+    ) -> Result<TableName> {
+        let text = self.text(parameter, argument, InvalidFunctionArgument)?;
+        let table = parse_table_name(&text).map_err(|e| e.context("In the name of the table"))?;
+        self.qualify(&scope.complete(&table)?)
+    }
+
+    /// `None` also for NULL.
+    pub(super) fn given(&self, argument: Option<&Constant>) -> Result<Option<ScalarValue>> {
+        Ok(self.optional(argument)?.filter(|value| !value.is_null()))
     }
 
     fn optional(&self, argument: Option<&Constant>) -> Result<Option<ScalarValue>> {

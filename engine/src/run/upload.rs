@@ -25,31 +25,39 @@ use crate::queries::Record;
 use crate::{Outcome, Session, temporary};
 
 impl Session {
-    /// Writes rows as they arrive, as one change, and counts them. Their columns go by name, and may
-    /// be in any layout. An error in the stream fails it. `text` is what lists of queries show.
+    /// Writes rows as they arrive, as one change. Their columns go by name, and may be in any
+    /// layout. An error in the stream fails it. `text` is what lists of queries show, and `options`
+    /// are as for [`Self::execute_with`].
     pub async fn load(
         self: &Arc<Self>,
         text: &str,
         table: TableReference,
         mode: Load,
+        options: Vec<(String, String)>,
         schema: SchemaRef,
         batches: BoxStream<'static, Result<RecordBatch>>,
-    ) -> Result<u64> {
+    ) -> Result<Outcome> {
         let record = Arc::new(OnceLock::new());
-        let upload = Upload::new(schema, patient(batches, Arc::clone(&record)))?;
+        let upload = Arc::new(Upload::new(schema, patient(batches, Arc::clone(&record)))?);
         let schema = Arc::clone(&upload.schema);
         let columns = Vec::from_iter(schema.fields().iter().map(|it| it.name().clone()));
         let statement = Statement::Load {
             statement: Arc::new(mode.statement(&table, &columns)?),
-            rows: Arc::new(StreamingTable::try_new(schema, vec![Arc::new(upload)])?),
+            rows: Arc::new(StreamingTable::try_new(
+                schema,
+                vec![Arc::clone(&upload) as _],
+            )?),
         };
         let text = text.into();
-        let (handle, outcome) = self.submit(&Parsed { statement, text }, Vec::new());
+        let (handle, outcome) = self.submit_with(&Parsed { statement, text }, Vec::new(), options);
         record.get_or_init(|| handle.0);
-        match outcome.await? {
-            Outcome::Done { row_count, .. } => Ok(row_count.unwrap_or(0)),
-            Outcome::Rows(_) => bail!(Internal, "A load has returned rows"),
+        let outcome = outcome.await?;
+        // A replay reads nothing, but clients expect their answer only once they have sent all.
+        let unread = upload.batches.lock().take();
+        if let Some(mut unread) = unread {
+            while let Some(Ok(_)) = unread.next().await {}
         }
+        Ok(outcome)
     }
 }
 
@@ -100,13 +108,13 @@ impl Request {
 }
 
 /// Rows in our own layouts, which can be read once.
-struct Upload {
+pub(crate) struct Upload {
     schema: SchemaRef,
     batches: Mutex<Option<BoxStream<'static, Result<RecordBatch>>>>,
 }
 
 impl Upload {
-    fn new(given: SchemaRef, batches: BoxStream<'static, Result<RecordBatch>>) -> Result<Self> {
+    pub fn new(given: SchemaRef, batches: BoxStream<'static, Result<RecordBatch>>) -> Result<Self> {
         let (mut fields, mut names) = (Vec::new(), HashSet::new());
         for field in given.fields() {
             let name = field.name().to_lowercase();

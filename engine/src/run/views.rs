@@ -71,6 +71,9 @@ impl Scope {
 
     /// In a view, a name is completed by the view, and never by the session.
     pub fn complete(&self, name: &TableReference) -> Result<TableReference> {
+        if let Some(full) = crate::system::full_name(name) {
+            return Ok(full);
+        }
         let Some(catalog) = self.catalog(name)? else {
             return Ok(name.clone());
         };

@@ -14,14 +14,24 @@ pub struct Carried {
     pub schema: Option<String>,
     /// Names and values, to be set in order.
     pub variables: Vec<(String, String)>,
+    /// What [`Session::last_used_version`] gave.
+    pub used_version: Option<String>,
 }
 
 impl Session {
+    /// The application id and version of the last idempotent write, as text.
+    pub fn last_used_version(&self) -> Option<String> {
+        self.used_versions.last()
+    }
+
     /// Replaces the variables, and prepares the statement that the next one will name. As in
     /// Trino, a catalog or schema that does not exist fails only the statements that use it.
     pub fn restore(&self, carried: &Carried, prepared: Option<(&str, &Statement)>) -> Result<()> {
         if let Some((name, statement)) = prepared {
             self.prepare(&name.to_lowercase(), &Arc::new(statement.clone()))?;
+        }
+        if let Some(last) = &carried.used_version {
+            self.used_versions.restore(last)?;
         }
         let rights = self.engine.access.rights(&self.user);
         self.update_variables(|variables, initial| {

@@ -1,5 +1,6 @@
 //! One client's state, and the entry point for its statements.
 
+mod app_versions;
 mod carried;
 mod repeats;
 mod snapshots;
@@ -12,6 +13,7 @@ mod variables;
 use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use datafusion::arrow::datatypes::{DataType, SchemaRef};
 use parking_lot::Mutex;
@@ -20,8 +22,11 @@ use sandbar_sql_ext::Statement;
 use tokio_util::sync::CancellationToken;
 
 use crate::rows::Reporter;
+use crate::run::followed;
 use crate::temporary::Temporary;
 use crate::{Engine, Progress, Rows};
+use app_versions::UsedVersions;
+pub(crate) use app_versions::{AppVersion, app_variable};
 pub use carried::Carried;
 use repeats::Repeats;
 pub(crate) use snapshots::Snapshots;
@@ -29,6 +34,8 @@ use transaction::Transaction;
 pub(crate) use variables::Variables;
 
 const MAX_PREPARED_STATEMENTS: usize = 10_000;
+
+static SESSIONS: AtomicU32 = AtomicU32::new(0);
 
 #[derive(Clone, Debug, Default)]
 pub struct SessionOptions {
@@ -39,7 +46,7 @@ pub struct SessionOptions {
     pub client: Client,
 }
 
-/// Where a session's statements come from.
+/// Where a session's statements come from, and what their protocol can do.
 #[derive(Clone, Debug, Default)]
 pub struct Client {
     /// `postgres`, `flight`, `trino` or `cli`.
@@ -47,6 +54,16 @@ pub struct Client {
     /// What the program calls itself.
     pub source: Option<String>,
     pub address: Option<SocketAddr>,
+    /// Postgres's process id. The session chooses it.
+    pub pid: i32,
+    /// Results may have the types that are otherwise given as text or as simpler ones.
+    pub takes_every_type: bool,
+    /// It gets a result's columns first, and comes back for the rows.
+    pub fetches_rows_later: bool,
+    /// It hands on rows as they come, so a result need not end.
+    pub streams_rows: bool,
+    /// It keeps its own state, as [`Carried`], and the session ends with the statement.
+    pub carries_session: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -62,7 +79,26 @@ pub enum Outcome {
         /// Postgres's tag, such as `CREATE SCHEMA`.
         command: &'static str,
         row_count: Option<u64>,
+        /// Says that the write was a replay, and was skipped.
+        notice: Option<String>,
     },
+}
+
+impl Outcome {
+    /// How many rows a command has changed.
+    pub fn row_count(&self) -> u64 {
+        match self {
+            Self::Done { row_count, .. } => row_count.unwrap_or(0),
+            Self::Rows(_) => 0,
+        }
+    }
+
+    pub fn notice(&self) -> Option<&str> {
+        match self {
+            Self::Done { notice, .. } => notice.as_deref(),
+            Self::Rows(_) => None,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -79,6 +115,7 @@ pub struct Session {
     pub(crate) temporary: Temporary,
     /// The queries that the optimizer has accepted.
     pub(crate) optimized: Repeats,
+    pub(crate) used_versions: UsedVersions,
     state: Mutex<State>,
 }
 
@@ -118,9 +155,13 @@ impl Session {
         Ok(Self {
             engine,
             user: options.user,
-            client: options.client,
+            client: Client {
+                pid: (SESSIONS.fetch_add(1, Ordering::Relaxed) % i32::MAX as u32) as i32 + 1,
+                ..options.client
+            },
             temporary: Temporary::default(),
             optimized: Repeats::default(),
+            used_versions: UsedVersions::default(),
             state,
         })
     }
@@ -181,6 +222,20 @@ impl Session {
                 .is_ok_and(|prepared| prepared.is_query()),
             _ => statement.is_query(),
         }
+    }
+
+    /// Whether the statement is a query that follows a table.
+    pub fn is_following(&self, statement: &Statement) -> bool {
+        let follows = |it: &Statement| matches!(it, Statement::Query(it) if followed(it).is_some());
+        match statement {
+            Statement::Execute { name, .. } => self.prepared(name).is_ok_and(|it| follows(&it)),
+            _ => follows(statement),
+        }
+    }
+
+    /// Our name for the variable, if `name` is any spelling of `txn_app_id` or `txn_version`.
+    pub fn app_variable(name: &str) -> Option<&'static str> {
+        app_variable(name)
     }
 
     /// The statement to which `PREPARE` gave this name.

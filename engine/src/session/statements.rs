@@ -9,7 +9,7 @@ use sandbar_common::{Error, ErrorKind, Result, bail};
 use sandbar_sql_ext::{Parsed, Statement, parse};
 
 use super::transaction::Unfinished;
-use super::{Description, Outcome, Session, State};
+use super::{Description, Outcome, Session, State, app_variable};
 use crate::queries::{Lane, Record, Submission};
 use crate::run::{Request, Response, ensure_parameter_count};
 use crate::{QueryHandle, Rows};
@@ -55,6 +55,16 @@ impl Session {
         self.submit(parsed, parameters).1.await
     }
 
+    /// `options` give `txn_app_id` and `txn_version` for this statement alone.
+    pub async fn execute_with(
+        self: &Arc<Self>,
+        parsed: &Parsed,
+        parameters: Vec<ScalarValue>,
+        options: Vec<(String, String)>,
+    ) -> Result<Outcome> {
+        self.submit_with(parsed, parameters, options).1.await
+    }
+
     /// [`Self::execute`] in two steps. The statement is listed as queued at once, and asks for its
     /// turn when the future is first polled.
     pub fn submit(
@@ -65,11 +75,19 @@ impl Session {
         QueryHandle,
         impl Future<Output = Result<Outcome>> + Send + use<>,
     ) {
-        let (record, request) = self.request(parsed, Some(parameters));
-        self.engine.registry.add(&record);
-        if let Err(error) = &request {
-            record.end(Some(error));
-        }
+        self.submit_with(parsed, parameters, Vec::new())
+    }
+
+    pub(crate) fn submit_with(
+        self: &Arc<Self>,
+        parsed: &Parsed,
+        parameters: Vec<ScalarValue>,
+        options: Vec<(String, String)>,
+    ) -> (
+        QueryHandle,
+        impl Future<Output = Result<Outcome>> + Send + use<>,
+    ) {
+        let (record, request) = self.listed_request(parsed, parameters, options);
         let (session, statement) = (Arc::clone(self), parsed.statement.clone());
         let outcome = async move {
             let execute = async {
@@ -85,12 +103,13 @@ impl Session {
     }
 
     /// Runs a write for each row of `runs`, which have a column for each parameter, and all of them
-    /// as one change. Gives the number of rows changed.
+    /// as one change. `options` are as for [`Self::execute_with`].
     pub async fn write_each(
         self: &Arc<Self>,
         parsed: &Parsed,
         runs: Vec<RecordBatch>,
-    ) -> Result<u64> {
+        options: Vec<(String, String)>,
+    ) -> Result<Outcome> {
         let execute = async {
             let Statement::Write(write) = parsed.statement.clone() else {
                 bail!(NotSupported, "Only a write can run for many rows at once");
@@ -98,13 +117,10 @@ impl Session {
             for batch in &runs {
                 ensure_parameter_count(&parsed.statement, batch.num_columns())?;
             }
-            let (record, request) = self.request(parsed, Some(Vec::new()));
-            self.engine.registry.add(&record);
-            let request = request.inspect_err(|error| _ = record.end(Some(error)))?;
+            let request = self.listed_request(parsed, Vec::new(), options).1?;
             let write_each = |mut request: Request| async move {
                 let count = request.write_each(&write, &runs).await?;
-                record.add_rows(count);
-                Ok(count)
+                Ok(done(&request, write.verb().name(), Some(count)))
             };
             self.run(request, Lane::General, true, write_each).await
         };
@@ -112,7 +128,7 @@ impl Session {
     }
 
     /// Does `work` on the query runtime, in its turn. A statement that `acts` ends with it.
-    async fn run<T, F>(
+    pub(crate) async fn run<T, F>(
         self: &Arc<Self>,
         request: Request,
         lane: Lane,
@@ -158,8 +174,24 @@ impl Session {
         Arc::new(Record::new(registry, submission))
     }
 
+    fn listed_request(
+        self: &Arc<Self>,
+        parsed: &Parsed,
+        parameters: Vec<ScalarValue>,
+        options: Vec<(String, String)>,
+    ) -> (Arc<Record>, Result<Request>) {
+        let (record, request) = self.request(parsed, Some(parameters));
+        self.engine.registry.add(&record);
+        let fail = |error: &Error| _ = record.end(Some(error));
+        let request = request.inspect_err(fail).and_then(|mut request| {
+            set_options(&mut request, options).inspect_err(fail)?;
+            Ok(request)
+        });
+        (record, request)
+    }
+
     /// Even a statement that is refused has a record.
-    fn request(
+    pub(crate) fn request(
         self: &Arc<Self>,
         Parsed { statement, text }: &Parsed,
         parameters: Option<Vec<ScalarValue>>,
@@ -209,6 +241,31 @@ async fn outcome(request: Request, statement: Statement) -> Result<Outcome> {
             return Ok(Outcome::Rows(Rows::new(output, &request.running, on_error)));
         }
     };
+    Ok(done(&request, command, row_count))
+}
+
+fn done(request: &Request, command: &'static str, row_count: Option<u64>) -> Outcome {
+    let notice = request.skipped.get().cloned();
+    // A write that loses a race is known as a replay only after it has counted its rows.
+    let row_count = row_count.map(|count| if notice.is_some() { 0 } else { count });
     request.running.record().add_rows(row_count.unwrap_or(0));
-    Ok(Outcome::Done { command, row_count })
+    Outcome::Done {
+        command,
+        row_count,
+        notice,
+    }
+}
+
+fn set_options(request: &mut Request, options: Vec<(String, String)>) -> Result<()> {
+    for (name, value) in options {
+        let Some(name) = app_variable(&name) else {
+            bail!(
+                NotSupported,
+                "The option '{name}' is not supported. There are txn_app_id and txn_version"
+            );
+        };
+        request.rights().ensure_property(name)?;
+        Arc::make_mut(&mut request.variables).set(name, &value)?;
+    }
+    Ok(())
 }

@@ -10,6 +10,7 @@ use sandbar_common::{Result, error};
 use sandbar_exec::{Rule, Rules};
 use sandbar_sql_ext::time::{self, UTC};
 
+use super::app_versions::{self, AppVersion, app_variable};
 use crate::queries::limits::{check_duration, check_size, check_timeout};
 use postgres::{FACTS, TRANSACTION_READ_ONLY};
 
@@ -39,6 +40,8 @@ const READ_ONLY: usize = 2;
 const SCHEMA_EVOLUTION: usize = 3;
 const OVERWRITE_MODE: usize = 4;
 const DISABLED_RULES: usize = 5;
+const APP_ID: usize = 6;
+const APP_VERSION: usize = 7;
 
 static DEFINITIONS: &[Definition] = &[
     Definition {
@@ -84,6 +87,18 @@ static DEFINITIONS: &[Definition] = &[
         },
     },
     Definition {
+        name: app_versions::APP_ID,
+        description: "The application whose writes are idempotent",
+        default: "",
+        check: app_versions::check_app_id,
+    },
+    Definition {
+        name: app_versions::VERSION,
+        description: "The version of its next commit, which is skipped if the table has it",
+        default: "",
+        check: app_versions::check_version,
+    },
+    Definition {
         name: "application_name",
         description: "The client's name for itself",
         default: "",
@@ -95,7 +110,6 @@ static DEFINITIONS: &[Definition] = &[
         default: "UTF8",
         check: encoding,
     },
-    // The server sends no notices, so every level holds.
     Definition {
         name: "client_min_messages",
         description: "The least level of the notices that the client gets",
@@ -286,6 +300,10 @@ impl Variables {
         self.values[OVERWRITE_MODE] == "dynamic"
     }
 
+    pub fn app_version(&self) -> Result<Option<AppVersion>> {
+        AppVersion::of(&self.values[APP_ID], &self.values[APP_VERSION])
+    }
+
     pub fn write_settings(&self, catalog: &str) -> Option<&WriteSettings> {
         self.write_settings.get(catalog)
     }
@@ -389,6 +407,7 @@ impl Variables {
     }
 
     fn place<'a>(&self, name: &'a str) -> Result<Place<'a>> {
+        let name = app_variable(name).unwrap_or(name);
         let place = match name.rsplit_once('.') {
             None => {
                 let is_it = |known: &Definition| known.name.eq_ignore_ascii_case(name);

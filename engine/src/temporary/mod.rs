@@ -53,9 +53,10 @@ impl Warehouse {
             ..Sources::default()
         })?;
         for catalog in &mut settings.catalogs {
+            catalog.max_warehouse_size = Some(engine.max_temporary_size);
             NAME.clone_into(&mut catalog.name);
         }
-        let catalogs = Catalogs::open(&settings, Arc::clone(&engine.cache)).await?;
+        let catalogs = Catalogs::open_private(&settings, Arc::clone(&engine.cache)).await?;
         catalogs.get(NAME)?.create_schema(NAME, None).await?;
         Ok(Self {
             catalogs,
@@ -141,7 +142,7 @@ impl Request {
             return Ok(None);
         };
         if name.schema() == Some(NAME) {
-            if self.session.client.protocol == "trino" {
+            if self.session.client.carries_session {
                 bail!(
                     NotSupported,
                     "Temporary tables need a session on the server, which Trino's protocol does \

@@ -25,8 +25,12 @@ impl Request {
     }
 
     async fn write_all(&mut self, write: &Write, runs: &[RecordBatch]) -> Result<u64> {
-        let mut change = self.change(&self.qualify(&write.table)?, write.verb().name())?;
+        let name = self.qualify(&write.table)?;
+        let mut change = self.change(&name, write.verb().name())?;
         let transaction = self.open(&mut change).await?;
+        if self.is_replay(&name).await? {
+            return self.finish(change).await.map(|()| 0);
+        }
         let mut count = 0;
         for alike in runs.chunk_by(|a, b| a.schema_ref() == b.schema_ref()) {
             if let Some(inserted) = self.insert_at_once(write, transaction, alike).await? {

@@ -146,7 +146,7 @@ impl Request {
     }
 
     /// Does what is staged. That can be canceled up to the step that others can see.
-    pub async fn commit(&self, staging: &Staging) -> Result<()> {
+    pub(super) async fn commit_staged(&self, staging: &Staging) -> Result<()> {
         let _turn = staging.take_turn("COMMIT")?;
         let staged = std::mem::take(&mut *staging.staged.lock());
         let (mut lasting, mut temporary) = (None, Vec::new());

@@ -11,6 +11,7 @@ use sandbar_catalog::delta::{Savepoint, Transaction};
 use sandbar_common::{Result, TableName, error};
 use tokio::sync::OwnedMutexGuard;
 
+use super::idempotent::Writes;
 use crate::session::Snapshots;
 use crate::temporary;
 
@@ -22,6 +23,7 @@ pub(crate) struct Staging {
     /// Delta has no commit that spans tables, so all but one at most are temporary tables, which
     /// nobody else can see or conflict with.
     pub(super) staged: Mutex<Vec<(TableName, Pending)>>,
+    pub(super) writes: Mutex<Writes>,
     /// Held by the statement that is changing something. Flight SQL can run several at once.
     turn: Arc<tokio::sync::Mutex<()>>,
 }
@@ -78,6 +80,7 @@ impl Staging {
             is_read_only: is_read_only.into(),
             has_ended: false.into(),
             staged: Mutex::default(),
+            writes: Mutex::default(),
             turn: Arc::default(),
         }
     }
@@ -101,10 +104,12 @@ impl Staging {
             Pending::Writes { transaction, .. } => Some(transaction.savepoint()),
             Pending::Deferred { .. } => None,
         }));
+        let writes = self.writes.lock().clone();
         move |staging| {
             let _turn = staging.take_turn("ROLLBACK TO SAVEPOINT")?;
             tables.iter().for_each(Savepoint::restore);
             staging.staged.lock().clone_from(&staged);
+            staging.writes.lock().clone_from(&writes);
             staging.is_read_only.store(is_read_only, SeqCst);
             Ok(())
         }
@@ -165,6 +170,17 @@ impl Staging {
             Pending::Writes { transaction, .. } => Some(transaction.clone()),
             Pending::Deferred { .. } => None,
         })
+    }
+
+    /// The writes to a table that is not temporary.
+    pub(super) fn lasting_transaction(&self) -> Option<(TableName, Transaction)> {
+        let staged = self.staged.lock();
+        match staged.iter().find(|(name, _)| !is_temporary(name))? {
+            (name, Pending::Writes { transaction, .. }) => {
+                Some((name.clone(), transaction.clone()))
+            }
+            (_, Pending::Deferred { .. }) => None,
+        }
     }
 
     pub(super) fn effect(&self, name: &TableName) -> Option<Effect> {

@@ -16,8 +16,13 @@ use crate::run::{Request, Response, infer_relation_parameters};
 
 impl Request {
     pub async fn write(&self, write: &Write) -> Result<Response> {
-        let mut change = self.change(&self.qualify(&write.table)?, write.verb().name())?;
-        let count = self.stage(write, self.open(&mut change).await?).await?;
+        let name = self.qualify(&write.table)?;
+        let mut change = self.change(&name, write.verb().name())?;
+        let transaction = self.open(&mut change).await?;
+        let count = match self.is_replay(&name).await? {
+            true => 0,
+            false => self.stage(write, transaction).await?,
+        };
         self.finish(change).await?;
         Ok(match write.verb() {
             // Postgres once had the new row's identifier there.
@@ -63,9 +68,9 @@ impl Request {
             } => "Without reading them, remove the files of these rows from",
             Method::ChangeRows { .. } => "Change these rows of",
         };
-        let heading = format!("{verb} {}", self.qualify(&write.table)?);
-        let rows = self.physical(&self.bound(*plan)?, &self.pipeline).await?;
-        Ok((heading, rows))
+        let (name, plan) = (self.qualify(&write.table)?, self.bound(*plan)?);
+        let rows = self.explain_rows(&name, &table, &plan).await?;
+        Ok((format!("{verb} {name}"), rows))
     }
 
     /// Gives the number of rows that were added, changed or deleted.

@@ -13,46 +13,52 @@ use sandbar_sql_ext::stored::{self, Use, Written};
 
 use crate::run::{Analyzed, Request};
 
+/// The table as a write sees it.
+pub(crate) fn target(name: String, table: &Snapshot) -> Target {
+    let rules = table.stored_expressions().into_iter().map(|stored| Rule {
+        kind: match stored.kind {
+            StoredKind::Constraint => RuleKind::Constraint,
+            StoredKind::Invariant => RuleKind::Invariant,
+            StoredKind::Generated => RuleKind::Generated,
+            StoredKind::Default => RuleKind::Default,
+            StoredKind::CharType => RuleKind::CharType,
+        },
+        name: stored.name,
+        text: stored.text,
+    });
+    let mut rules = Vec::from_iter(rules);
+    for (name, identity) in table.identity_columns() {
+        let rule = |kind| Rule {
+            kind,
+            name: name.clone(),
+            text: String::new(),
+        };
+        rules.push(rule(RuleKind::Identity));
+        rules.extend((!identity.allows_explicit_values).then(|| rule(RuleKind::NoExplicitValues)));
+    }
+    Target {
+        name,
+        schema: table.schema(),
+        partition_columns: table.partition_columns(),
+        rules,
+        codes: RowCodes {
+            id_column: ROW_ID_COLUMN,
+            insert: RowChange::Insert as i8,
+            delete: RowChange::Delete as i8,
+            update: RowChange::Update as i8,
+        },
+        carried_columns: table.carried_columns(),
+        identity_values: table.identity_values(),
+        evolves: false,
+        overwrites_dynamically: false,
+    }
+}
+
 impl Request {
     pub(super) fn target(&self, name: String, table: &Snapshot) -> Target {
-        let rules = table.stored_expressions().into_iter().map(|stored| Rule {
-            kind: match stored.kind {
-                StoredKind::Constraint => RuleKind::Constraint,
-                StoredKind::Invariant => RuleKind::Invariant,
-                StoredKind::Generated => RuleKind::Generated,
-                StoredKind::Default => RuleKind::Default,
-                StoredKind::CharType => RuleKind::CharType,
-            },
-            name: stored.name,
-            text: stored.text,
-        });
-        let mut rules = Vec::from_iter(rules);
-        for (name, identity) in table.identity_columns() {
-            let rule = |kind| Rule {
-                kind,
-                name: name.clone(),
-                text: String::new(),
-            };
-            rules.push(rule(RuleKind::Identity));
-            rules.extend(
-                (!identity.allows_explicit_values).then(|| rule(RuleKind::NoExplicitValues)),
-            );
-        }
         Target {
-            name,
-            schema: table.schema(),
-            partition_columns: table.partition_columns(),
-            rules,
-            codes: RowCodes {
-                id_column: ROW_ID_COLUMN,
-                insert: RowChange::Insert as i8,
-                delete: RowChange::Delete as i8,
-                update: RowChange::Update as i8,
-            },
-            carried_columns: table.carried_columns(),
-            identity_values: table.identity_values(),
-            evolves: false,
             overwrites_dynamically: self.variables.overwrites_dynamically(),
+            ..target(name, table)
         }
     }
 

@@ -1,5 +1,6 @@
 //! `sandbar sql`: the engine in this process, for a script or in a [`shell`].
 
+mod follow;
 mod output;
 mod progress;
 mod shell;
@@ -33,6 +34,7 @@ pub async fn run(args: SqlArgs) -> Result<()> {
         schema: args.schema,
         client: Client {
             protocol: "cli",
+            streams_rows: true,
             ..Client::default()
         },
     })?;
@@ -73,6 +75,8 @@ enum Stop {
     Failed(Error),
     /// Whoever reads our output, such as `head`, has had enough.
     OutputClosed,
+    /// Ctrl-C, which is how following a table ends.
+    Interrupted,
 }
 
 impl From<Error> for Stop {
@@ -93,7 +97,10 @@ impl Runner {
                 Err(Stop::Failed(error)) => {
                     return Err(error.context(format!("Statement {number}")));
                 }
-                Err(Stop::OutputClosed) if number == count => {}
+                Err(Stop::OutputClosed | Stop::Interrupted) if number == count => {}
+                Err(Stop::Interrupted) => {
+                    bail!(UserCanceled, "Interrupted at statement {number} of {count}")
+                }
                 Err(Stop::OutputClosed) => {
                     bail!(
                         UserCanceled,
@@ -108,11 +115,17 @@ impl Runner {
     async fn run_one(&self, statement: &Parsed) -> Result<(), Stop> {
         let indicator = Indicator::new(self.shows_progress.then(|| self.session.progress()));
         let outcome = indicator.while_waiting(self.session.execute(statement, Vec::new()));
-        let mut rows = match outcome.await? {
+        let outcome = outcome.await?;
+        if let Some(notice) = outcome.notice() {
+            note(&format!("notice: {notice}"));
+        }
+        let mut rows = match outcome {
             Outcome::Rows(rows) => rows,
             // The other formats are for programs, and hold nothing but rows.
             Outcome::Done { .. } if self.format != Format::Table => return Ok(()),
-            Outcome::Done { command, row_count } => {
+            Outcome::Done {
+                command, row_count, ..
+            } => {
                 let count = row_count
                     .map(|count| format!(" {count}"))
                     .unwrap_or_default();
@@ -121,12 +134,20 @@ impl Runner {
         };
         let zone = self.session.time_zone().parse().map_err(Error::from)?;
         let mut printer = Printer::new(self.format, rows.schema(), zone);
+        if self.session.is_following(&statement.statement) {
+            return follow::print_as_they_come(rows, printer).await;
+        }
         let indicator = Indicator::new(self.shows_progress.then(|| rows.progress()));
         while let Some(batch) = indicator.while_waiting(rows.try_next()).await? {
             print(&printer.render(&batch)?)?;
         }
         print(&printer.finish())
     }
+}
+
+/// For people, apart from the rows.
+fn note(text: &str) {
+    let _ = writeln!(io::stderr(), "{text}");
 }
 
 fn print(text: &[u8]) -> Result<(), Stop> {

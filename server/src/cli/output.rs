@@ -88,6 +88,14 @@ impl Printer {
         }
     }
 
+    /// What `render` has held back.
+    pub fn flush(&mut self) -> Vec<u8> {
+        match &mut self.style {
+            Style::Table(table) => table.take_page().into_bytes(),
+            Style::Csv { .. } | Style::Json { .. } => Vec::new(),
+        }
+    }
+
     pub fn finish(self) -> Vec<u8> {
         match self.style {
             Style::Table(table) => table.finish(),

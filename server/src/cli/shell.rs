@@ -1,6 +1,5 @@
 //! The interactive shell.
 
-use std::io::{self, Write};
 use std::mem;
 use std::path::PathBuf;
 use std::time::Instant;
@@ -12,7 +11,7 @@ use sandbar_common::{Result, error};
 use sandbar_engine::{Session, ends_statement};
 use tokio::signal::unix::SignalKind;
 
-use super::Runner;
+use super::{Runner, note};
 use crate::serve::listen_for;
 use crate::{VERSION, report};
 
@@ -50,10 +49,6 @@ fn prompt(session: &Session) -> String {
         (Some(catalog), None) => format!("{catalog}> "),
         (None, _) => "sandbar> ".to_owned(),
     }
-}
-
-fn note(text: &str) {
-    let _ = writeln!(io::stderr(), "{text}");
 }
 
 struct Input {

@@ -60,7 +60,7 @@ impl Table {
         format!("{}({} row{plural})\n", self.take_page(), self.rows).into_bytes()
     }
 
-    fn take_page(&mut self) -> String {
+    pub fn take_page(&mut self) -> String {
         let mut out = String::new();
         if let Some(header) = self.header.take() {
             self.write_row(&header, &mut out);

@@ -11,13 +11,13 @@ use futures::{StreamExt, TryStreamExt, stream};
 use prost::Message;
 use sandbar_common::{Error, Result, bail, error};
 use sandbar_engine::Session;
-use tonic::metadata::MetadataMap;
+use tonic::metadata::{KeyRef, MetadataMap};
 use tonic::{Request, Streaming};
 
 use super::connection::{Connection, SessionKey};
 use super::encode::{self, schema_bytes};
 use super::handles::{new_handle, owned};
-use super::statement::{Answer, Prepared};
+use super::statement::{Answer, Prepared, Updated, WriteOptions};
 use super::tickets::Messages;
 use super::{abilities, ingest, malformed, metadata, unsupported, upload};
 use crate::login::Identity;
@@ -80,6 +80,20 @@ impl Call {
         let text = value.map(|value| str::from_utf8(value.as_encoded_bytes()));
         text.transpose()
             .map_err(|_| error!(InvalidArguments, "The header '{name}' is not UTF-8"))
+    }
+
+    /// From headers, which ADBC can set for one statement, as it cannot set ingest options.
+    fn write_options(&self) -> Result<WriteOptions> {
+        let mut options = Vec::new();
+        for key in self.headers.keys() {
+            if let KeyRef::Ascii(key) = key
+                && let Some(name) = Session::app_variable(key.as_str())
+                && let Some(value) = self.header(key.as_str())?
+            {
+                options.push((name.to_owned(), value.to_owned()));
+            }
+        }
+        Ok(options)
     }
 
     pub fn session_key(&self) -> Result<SessionKey> {
@@ -145,13 +159,14 @@ impl Call {
             Command::CommandGetExportedKeys(_)
             | Command::CommandGetImportedKeys(_)
             | Command::CommandGetCrossReference(_) => metadata::foreign_keys(),
-            other => return self.statement(other)?.query().await,
+            other => return self.statement(other)?.query(self.write_options()?).await,
         }))
     }
 
     pub async fn query(&self, descriptor: FlightDescriptor) -> Result<FlightInfo> {
         let answer = self.answer(command(&descriptor)?).await?;
         let info = FlightInfo::new().try_with_schema(&answer.schema)?;
+        let info = info.with_app_metadata(answer.notice.unwrap_or_default());
         let (ticket, messages) = (
             new_handle(),
             encode::messages(answer.schema, answer.batches),
@@ -187,42 +202,45 @@ impl Call {
         })
     }
 
-    /// Binds parameters, or runs an update or an ingest, and returns the encoded result.
-    pub async fn put(&self, messages: Streaming<FlightData>) -> Result<Vec<u8>> {
+    /// Binds parameters, or runs an update or an ingest, and returns the encoded result with any
+    /// notice.
+    pub async fn put(&self, messages: Streaming<FlightData>) -> Result<(Vec<u8>, Option<String>)> {
         let mut messages = messages.map_err(|status| malformed(status.message()));
         let first = messages.try_next().await?.unwrap_or_default();
         let descriptor = first.flight_descriptor.as_ref();
         let command = command(descriptor.ok_or_else(|| malformed("it has no descriptor"))?)?;
         let messages = stream::iter([Ok(first)]).chain(messages);
-        let count = match command {
+        let options = self.write_options()?;
+        let Updated { count, notice } = match command {
             Command::CommandStatementUpdate(command) => {
                 ensure_no_transaction(&command.transaction_id)?;
                 let prepared = Prepared::new(self.session()?, &command.query)?;
-                prepared.update(Vec::new()).await?
+                prepared.update(Vec::new(), options).await?
             }
             Command::CommandPreparedStatementUpdate(command) => {
                 let prepared = self.prepared(&command.prepared_statement_handle)?;
-                prepared.update(upload::parameters(messages).await?).await?
+                let parameters = upload::parameters(messages).await?;
+                prepared.update(parameters, options).await?
             }
             Command::CommandStatementIngest(command) => {
                 ensure_no_transaction(&command.transaction_id)?;
                 let rows = upload::open(messages).await?;
                 let rows = rows.ok_or_else(|| malformed("the rows have no schema"))?;
-                ingest::run(&self.session()?, command, rows).await?
+                Updated::of(ingest::run(&self.session()?, command, options, rows).await?).await?
             }
             Command::CommandPreparedStatementQuery(command) => {
                 let prepared = self.prepared(&command.prepared_statement_handle)?;
                 prepared.bind(upload::parameters(messages).await?);
                 let prepared_statement_handle = Some(command.prepared_statement_handle);
-                return Ok(DoPutPreparedStatementResult {
+                let result = DoPutPreparedStatementResult {
                     prepared_statement_handle,
-                }
-                .encode_to_vec());
+                };
+                return Ok((result.encode_to_vec(), None));
             }
             other => return Err(unsupported_command(other)),
         };
         let record_count = count as i64;
-        Ok(DoPutUpdateResult { record_count }.encode_to_vec())
+        Ok((DoPutUpdateResult { record_count }.encode_to_vec(), notice))
     }
 }
 

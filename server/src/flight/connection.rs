@@ -69,6 +69,9 @@ impl Connection {
                 protocol: "flight",
                 source: source.map(Into::into),
                 address: Some(self.peer.address),
+                fetches_rows_later: true,
+                streams_rows: true,
+                ..Client::default()
             },
         })?;
         sessions.insert(key, session.clone());

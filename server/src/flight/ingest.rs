@@ -5,20 +5,19 @@ use std::sync::Arc;
 use arrow_flight::sql::{CommandStatementIngest, TableExistsOption, TableNotExistOption};
 use sandbar_common::names::quote_identifier;
 use sandbar_common::{ErrorCode, Result, bail};
-use sandbar_engine::{Load, Session, TableReference};
+use sandbar_engine::{Load, Outcome, Session, TableReference};
 
-use super::statement::Prepared;
+use super::statement::{Prepared, WriteOptions};
 use super::upload::Upload;
 use super::{malformed, unsupported};
 
 pub async fn run(
     session: &Arc<Session>,
     command: CommandStatementIngest,
+    mut write_options: WriteOptions,
     rows: Upload,
-) -> Result<u64> {
-    if let Some(name) = command.options.keys().next() {
-        return Err(unsupported(&format!("The ingest option '{name}'")));
-    }
+) -> Result<Outcome> {
+    write_options.extend(command.options.clone());
     let table = table(session, &command);
     let options = command.table_definition_options.unwrap_or_default();
     let if_missing = options.if_not_exist();
@@ -51,7 +50,7 @@ pub async fn run(
     };
     let text = format!("-- Bulk ingest into {}", table.to_quoted_string());
     session
-        .load(&text, table, mode, rows.schema, rows.batches)
+        .load(&text, table, mode, write_options, rows.schema, rows.batches)
         .await
 }
 

@@ -136,7 +136,10 @@ async fn catalog_names(session: &Arc<Session>, only: Option<&str>) -> Result<Vec
 }
 
 pub async fn select<const N: usize>(session: &Arc<Session>, sql: &str) -> Result<Vec<[String; N]>> {
-    let mut batches = Prepared::new(session.clone(), sql)?.query().await?.batches;
+    let mut batches = Prepared::new(session.clone(), sql)?
+        .query(Vec::new())
+        .await?
+        .batches;
     let mut rows = Vec::new();
     while let Some(batch) = batches.try_next().await? {
         rows.extend(strings(&batch)?);

@@ -7,6 +7,7 @@ use arrow_flight::{
 };
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
+use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
 use sandbar_common::{Result, error};
 use tonic::{Request, Response, Status, Streaming};
 
@@ -15,6 +16,10 @@ use super::{actions, status, unsupported};
 
 type Reply<T> = Result<Response<T>, Status>;
 type Replies<T> = BoxStream<'static, Result<T, Status>>;
+
+const NOTICE_HEADER: &str = "sandbar-notice";
+/// A header is ASCII.
+const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
 
 pub struct Service;
 
@@ -64,8 +69,14 @@ impl FlightService for Service {
 
     async fn do_put(&self, request: Request<Streaming<FlightData>>) -> Reply<Self::DoPutStream> {
         let (call, upload) = Call::open(request).await.map_err(status)?;
-        let app_metadata = call.put(upload).await.map_err(status)?.into();
-        reply(Ok(replies([PutResult { app_metadata }])))
+        let (result, notice) = call.put(upload).await.map_err(status)?;
+        let app_metadata = result.into();
+        let mut response = Response::new(replies([PutResult { app_metadata }]));
+        let notice = notice.map(|text| percent_encode(text.as_bytes(), ESCAPED).to_string());
+        if let Some(notice) = notice.and_then(|text| text.parse().ok()) {
+            response.metadata_mut().insert(NOTICE_HEADER, notice);
+        }
+        Ok(response)
     }
 
     async fn do_action(&self, request: Request<Action>) -> Reply<Self::DoActionStream> {

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Int64Array, RecordBatch};
+use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt, TryStreamExt};
@@ -13,10 +13,34 @@ use sandbar_engine::{Outcome, Parsed, Rows, ScalarValue, Session, Statement};
 
 use super::encode::{plain_schema, plain_type};
 
+/// The application id and version of one call, by name.
+pub type WriteOptions = Vec<(String, String)>;
+
 /// What the query call gives. The batches have yet to be cast to the schema.
 pub struct Answer {
     pub schema: SchemaRef,
     pub batches: BoxStream<'static, Result<RecordBatch>>,
+    pub notice: Option<String>,
+}
+
+/// What the update call gives.
+#[derive(Default)]
+pub struct Updated {
+    /// How many rows were changed, or how many a query gave.
+    pub count: u64,
+    pub notice: Option<String>,
+}
+
+impl Updated {
+    pub async fn of(outcome: Outcome) -> Result<Self> {
+        let (mut count, notice) = (outcome.row_count(), outcome.notice().map(Into::into));
+        if let Outcome::Rows(mut rows) = outcome {
+            while let Some(batch) = rows.try_next().await? {
+                count += batch.num_rows() as u64;
+            }
+        }
+        Ok(Self { count, notice })
+    }
 }
 
 impl From<RecordBatch> for Answer {
@@ -24,6 +48,7 @@ impl From<RecordBatch> for Answer {
         Self {
             schema: batch.schema(),
             batches: stream::iter([Ok(batch)]).boxed(),
+            notice: None,
         }
     }
 }
@@ -80,7 +105,7 @@ impl Prepared {
         *self.bound.lock() = parameters;
     }
 
-    pub async fn query(&self) -> Result<Answer> {
+    pub async fn query(&self, options: WriteOptions) -> Result<Answer> {
         let mut runs = runs(self.bound.lock().clone());
         let (Some(parameters), None) = (runs.next(), runs.next()) else {
             bail!(
@@ -88,53 +113,74 @@ impl Prepared {
                 "The query call takes exactly one row of parameters; the update call takes any number"
             );
         };
-        Ok(match self.execute(parameters?).await? {
+        Ok(match self.execute(parameters?, options).await? {
             Outcome::Rows(rows) => Answer {
                 schema: plain_schema(&rows.schema()),
                 batches: started(rows),
+                notice: None,
             },
             Outcome::Done {
-                row_count: Some(count),
+                row_count: None,
+                notice: None,
                 ..
-            } => {
-                let count: ArrayRef = Arc::new(Int64Array::from(vec![count as i64]));
-                RecordBatch::try_from_iter([("rows", count)])?.into()
-            }
-            Outcome::Done {
-                row_count: None, ..
             } => Answer {
                 schema: Arc::new(Schema::empty()),
                 batches: stream::empty().boxed(),
+                notice: None,
             },
+            Outcome::Done {
+                row_count, notice, ..
+            } => {
+                let count = row_count.map(|it| Arc::new(Int64Array::from(vec![it as i64])));
+                let count = count.map(|it| ("rows", it as ArrayRef));
+                // Drivers show no metadata.
+                let text = notice
+                    .as_deref()
+                    .map(|it| Arc::new(StringArray::from(vec![it])));
+                let text = text.map(|it| ("notice", it as ArrayRef));
+                let row = RecordBatch::try_from_iter(count.into_iter().chain(text))?;
+                Answer {
+                    notice,
+                    ..Answer::from(row)
+                }
+            }
         })
     }
 
-    /// Runs once for each row of `parameters`, or else of those bound earlier. Returns how many
-    /// rows were changed, or how many a query gave.
-    pub async fn update(&self, mut parameters: Vec<RecordBatch>) -> Result<u64> {
+    /// Runs once for each row of `parameters`, or else of those bound earlier.
+    pub async fn update(
+        &self,
+        mut parameters: Vec<RecordBatch>,
+        options: WriteOptions,
+    ) -> Result<Updated> {
         if parameters.is_empty() {
             parameters = self.bound.lock().clone();
         }
         let rows: usize = parameters.iter().map(RecordBatch::num_rows).sum();
         if let (Statement::Write(_), 2..) = (&self.statement.statement, rows) {
-            return self.session.write_each(&self.statement, parameters).await;
+            let outcome = self
+                .session
+                .write_each(&self.statement, parameters, options);
+            return Updated::of(outcome.await?).await;
         }
-        let mut count = 0;
+        let mut all = Updated::default();
         for values in runs(parameters) {
-            match self.execute(values?).await? {
-                Outcome::Done { row_count, .. } => count += row_count.unwrap_or(0),
-                Outcome::Rows(mut rows) => {
-                    while let Some(batch) = rows.try_next().await? {
-                        count += batch.num_rows() as u64;
-                    }
-                }
-            }
+            let one = Updated::of(self.execute(values?, options.clone()).await?).await?;
+            all.count += one.count;
+            all.notice = one.notice.or(all.notice);
         }
-        Ok(count)
+        Ok(all)
     }
 
-    async fn execute(&self, parameters: Vec<ScalarValue>) -> Result<Outcome> {
-        let outcome = self.session.execute(&self.statement, parameters).await?;
+    async fn execute(
+        &self,
+        parameters: Vec<ScalarValue>,
+        options: WriteOptions,
+    ) -> Result<Outcome> {
+        let outcome = self
+            .session
+            .execute_with(&self.statement, parameters, options);
+        let outcome = outcome.await?;
         // Postgres says this with a tag, which Flight SQL has no place for.
         if let (Statement::Commit, Outcome::Done { command, .. }) =
             (&self.statement.statement, &outcome)

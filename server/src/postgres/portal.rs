@@ -165,8 +165,9 @@ impl Portal {
         let parameters = self.take_parameters()?;
         let parsed = self.statement().ok_or_else(already_run)?;
         // A client may send a command and leave without waiting.
-        let tag = command_tag(&session.execute(parsed, parameters).await?);
-        wire.complete(tag)
+        let outcome = session.execute(parsed, parameters).await?;
+        wire.notify(&outcome, session)?;
+        wire.complete(command_tag(&outcome))
     }
 }
 
@@ -175,6 +176,7 @@ pub fn command_tag(outcome: &Outcome) -> String {
         Outcome::Done {
             command,
             row_count: Some(count),
+            ..
         } => format!("{command} {count}"),
         Outcome::Done { command, .. } => (*command).to_owned(),
         Outcome::Rows(_) => "SELECT".to_owned(),

@@ -44,7 +44,7 @@ pub struct CancelKey<'a> {
 impl CancelKeys {
     fn register(&self, session: Arc<Session>) -> CancelKey<'_> {
         loop {
-            let key = (rand::random_range(1..i32::MAX), rand::random());
+            let key = (session.client.pid, rand::random());
             if let Entry::Vacant(entry) = self.0.lock().entry(key) {
                 entry.insert(session);
                 return CancelKey { keys: self, key };
@@ -176,6 +176,7 @@ fn open_session(
                 protocol: "postgres",
                 source: program.map(|(_, value)| value.clone()),
                 address: Some(address),
+                ..Client::default()
             },
         })
     };

@@ -6,12 +6,13 @@ use std::time::Duration;
 use bytes::{Buf, Bytes, BytesMut};
 use pgwire::messages::Message;
 use pgwire::messages::extendedquery::PortalSuspended;
-use pgwire::messages::response::CommandComplete;
+use pgwire::messages::response::{CommandComplete, NoticeResponse};
 use sandbar_common::bail;
+use sandbar_engine::{Outcome, Session};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 
-use super::failure::{Failure, LIMIT_EXCEEDED, PROTOCOL_VIOLATION, Result};
+use super::failure::{Failure, LIMIT_EXCEEDED, PROTOCOL_VIOLATION, Result, without_nul};
 use crate::net::{MAX_REQUEST_SIZE, Socket};
 
 const READ_SIZE: usize = 16 << 10;
@@ -94,6 +95,23 @@ impl Wire {
 
     pub fn complete(&mut self, tag: impl Into<String>) -> Result<()> {
         self.send(CommandComplete::new(tag.into()))
+    }
+
+    /// Sends the outcome's notice, if it has one and the client has not turned notices off.
+    pub fn notify(&mut self, outcome: &Outcome, session: &Session) -> Result<()> {
+        let is_wanted = || {
+            let least = session.variable("client_min_messages");
+            !matches!(least.as_deref(), Some("warning" | "error"))
+        };
+        let Some(notice) = outcome.notice().filter(|_| is_wanted()) else {
+            return Ok(());
+        };
+        self.send(NoticeResponse::new(vec![
+            (b'S', "NOTICE".to_owned()),
+            (b'V', "NOTICE".to_owned()),
+            (b'C', "00000".to_owned()),
+            (b'M', without_nul(notice)),
+        ]))
     }
 
     pub fn suspend(&mut self) -> Result<()> {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use sandbar_common::{Result, bail};
 use sandbar_engine::{Outcome, Parsed, Statement, TransactionStatus};
 
-use super::headers::{Changes, Sent, TIME_ZONE, Transaction};
+use super::headers::{Changes, Sent, TIME_ZONE, Transaction, USED_VERSION};
 use super::submission::Submission;
 
 /// The variable that holds the session's schema.
@@ -16,11 +16,17 @@ pub struct Update {
     /// Trino's `updateType`.
     pub kind: &'static str,
     pub count: Option<u64>,
+    pub warning: Option<String>,
 }
 
 impl Update {
     /// `tag` is Postgres's.
-    pub fn new(statement: &Statement, tag: &'static str, count: Option<u64>) -> Self {
+    pub fn new(
+        statement: &Statement,
+        tag: &'static str,
+        count: Option<u64>,
+        warning: Option<String>,
+    ) -> Self {
         let kind = match (statement, tag) {
             (Statement::Set { name, .. }, _) if name == TIME_ZONE => "SET TIME ZONE",
             (_, "SET") => "SET SESSION",
@@ -31,7 +37,11 @@ impl Update {
             (_, "DEALLOCATE ALL") => "DEALLOCATE",
             _ => tag,
         };
-        Self { kind, count }
+        Self {
+            kind,
+            count,
+            warning,
+        }
     }
 }
 
@@ -114,6 +124,14 @@ pub fn settle(
         Statement::Prepare { name, text, .. } => changes.prepare(name, text)?,
         Statement::Deallocate(Some(name)) => changes.deallocate(&sent.prepared(name)?.0)?,
         _ => {}
+    }
+    if let Statement::Set { name, .. } | Statement::Reset(Some(name)) = statement {
+        changes.forget_spellings(name, &sent.carried)?;
+    }
+    match session.last_used_version() {
+        same if same == sent.carried.used_version => {}
+        Some(used) => changes.set(USED_VERSION, &used)?,
+        None => changes.reset(USED_VERSION)?,
     }
     if matches!(statement, Statement::Reset(None) | Statement::DiscardAll) {
         let mut variables = sent.carried.variables.iter();

@@ -4,13 +4,15 @@
 use axum::http::{HeaderMap, HeaderName, HeaderValue};
 use percent_encoding::percent_decode_str;
 use sandbar_common::{Result, error};
-use sandbar_engine::Carried;
+use sandbar_engine::{Carried, Session};
 
 use super::types::Precision;
 
 /// Trino's name for the variable that `SET TIME ZONE` sets.
 const TIME_ZONE_PROPERTY: &str = "time_zone_id";
 pub const TIME_ZONE: &str = "timezone";
+/// We have the client carry this among its properties, so that it cannot use a version twice.
+pub const USED_VERSION: &str = "txn_last_used";
 
 /// What a client sends with a statement.
 pub struct Sent {
@@ -35,6 +37,9 @@ impl Sent {
         let mut variables = Vec::new();
         variables.extend(owned("X-Trino-Time-Zone")?.map(|zone| (TIME_ZONE.to_owned(), zone)));
         let properties = pairs(headers, "X-Trino-Session")?.into_iter();
+        let (mut used, properties): (Vec<_>, Vec<_>) =
+            properties.partition(|(name, _)| name == USED_VERSION);
+        let properties = properties.into_iter();
         variables.extend(properties.map(|(name, value)| match name.as_str() {
             TIME_ZONE_PROPERTY => (TIME_ZONE.to_owned(), value),
             _ => (name, value),
@@ -46,6 +51,7 @@ impl Sent {
                 catalog: owned("X-Trino-Catalog")?,
                 schema: owned("X-Trino-Schema")?,
                 variables,
+                used_version: used.pop().map(|(_, value)| value),
             },
             prepared: pairs(headers, "X-Trino-Prepared-Statement")?,
             transaction: match text(headers, "X-Trino-Transaction-Id")? {
@@ -157,6 +163,16 @@ impl Changes {
 
     pub fn end_transaction(&mut self) -> Result<()> {
         self.add("x-trino-clear-transaction-id", "true")
+    }
+
+    /// Has the client forget the other spellings of a variable, which would compete with this one.
+    pub fn forget_spellings(&mut self, variable: &str, sent: &Carried) -> Result<()> {
+        let own = Session::app_variable(variable);
+        let mut names = sent.variables.iter().map(|(name, _)| name);
+        names.try_for_each(|name| match own {
+            Some(_) if name != variable && Session::app_variable(name) == own => self.reset(name),
+            _ => Ok(()),
+        })
     }
 
     fn add(&mut self, name: &'static str, value: &str) -> Result<()> {

@@ -97,6 +97,9 @@ async fn submit(
         protocol: "trino",
         source: sent.source.clone(),
         address: Some(caller.address),
+        takes_every_type: true,
+        carries_session: true,
+        ..Client::default()
     };
     let options = SessionOptions {
         user: user.clone(),

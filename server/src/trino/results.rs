@@ -7,6 +7,7 @@ use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use sandbar_engine::{QueryHandle, QueryInfo, QueryState, Type};
 use serde::Serialize;
+use serde_json::json;
 
 use super::failure::query_error;
 use super::headers::Changes;
@@ -16,6 +17,8 @@ use super::values::write_json;
 
 /// Clients draw their progress from splits, which we lack. Each stands for a percent of the scans.
 const SPLITS: u32 = 100;
+/// Trino has no warning for a skipped write. Its own codes count up from 1.
+const REPLAY_WARNING: u32 = 0x1_0000;
 
 #[derive(Clone)]
 pub struct Reply {
@@ -57,6 +60,7 @@ impl Reply {
             out.extend_from_slice(&page.rows);
             out.push(b']');
         }
+        let mut warning = None;
         match page.end.as_ref().map(|end| &end.outcome) {
             Some(Err(error)) => member("error", &query_error(error), &mut out),
             Some(Ok(Some(update))) => {
@@ -67,12 +71,17 @@ impl Reply {
                     member("updateCount", &count, &mut out);
                 }
                 member("updateType", update.kind, &mut out);
+                warning = update.warning.as_ref().map(|message| {
+                    let code = json!({"code": REPLAY_WARNING, "name": "REPLAYED_WRITE"});
+                    json!({"warningCode": code, "message": message})
+                });
             }
             Some(Ok(None)) | None => {}
         }
         let stats = Stats::new(&query.info(), page.end.as_ref());
         member("stats", &stats, &mut out);
-        out.extend_from_slice(b",\"warnings\":[]}");
+        member("warnings", warning.as_slice(), &mut out);
+        out.push(b'}');
         Self {
             body: out.into(),
             is_last: page.end.is_some(),

@@ -74,9 +74,13 @@ impl Run {
         let (mut page, mut changes) = (Vec::new(), Changes::default());
         let outcome = match commands::settle(&self.submission, outcome.await, &mut changes) {
             Ok(Outcome::Rows(rows)) => self.read(rows, &mut page).await.map(|()| None),
-            Ok(Outcome::Done { command, row_count }) => {
+            Ok(Outcome::Done {
+                command,
+                row_count,
+                notice,
+            }) => {
                 let statement = &self.submission.statement;
-                Ok(Some(Update::new(statement, command, row_count)))
+                Ok(Some(Update::new(statement, command, row_count, notice)))
             }
             Err(error) => Err(error),
         };

@@ -18,6 +18,10 @@ from benchmarks.sql import quote_text, register_table
 
 SUMS = "count(*), count(f.id), sum(f.id), count(k.name), sum(k.kind)"
 CSV = "read_csv({csv}, types => 'kind bigint')"
+ODD_KEYS = [
+    "ARRAY[0e0, -0e0, nan(), -nan(), 1e0][id % 5 + 1]",
+    "ROW(kind % 3, ARRAY[ARRAY[0e0, -0e0][id % 2 + 1]])",
+]
 QUERIES = [
     # A side that every worker holds must not give its unmatched rows once for each worker.
     *(
@@ -40,6 +44,17 @@ QUERIES = [
     "SELECT n, count(*) FROM (SELECT run, count(*) AS n FROM facts GROUP BY run) GROUP BY n",
     "SELECT count(*), sum(a.id - b.id) FROM facts a JOIN facts b ON a.run = b.run AND a.id > b.id",
     "SELECT run, sum(amount) FROM facts GROUP BY run HAVING count(*) <> 7 OR sum(amount) > 60000",
+    # Equal keys with other bits must meet on one worker.
+    *(
+        sql.format(key)
+        for key in ODD_KEYS
+        for sql in (
+            "SELECT count(*) FROM (SELECT *, {0} AS k FROM facts) GROUP BY k",
+            "SELECT DISTINCT count(*) OVER (PARTITION BY {0}) FROM facts",
+            "WITH t AS (SELECT id, {0} AS k FROM facts WHERE id % 499 = 0) "
+            "SELECT count(*), count(a.id), count(b.id) FROM t a FULL JOIN t b ON a.k = b.k",
+        )
+    ),
     # An empty input gives one row, and not one for each worker.
     "SELECT count(*), max(note) FROM facts WHERE id % 7 = 9",
     "SELECT kind, count(*) FROM facts WHERE id % 7 = 9 GROUP BY ROLLUP (kind)",

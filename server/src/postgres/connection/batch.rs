@@ -118,7 +118,8 @@ impl Connection {
                     statement: Statement::Commit,
                     text: "COMMIT".into(),
                 };
-                self.session.execute(&commit, Vec::new()).await?;
+                let outcome = self.session.execute(&commit, Vec::new()).await?;
+                self.wire.notify(&outcome, &self.session)?;
             }
             self.exchange.has_committed |= is_alone || self.batch.owns_transaction;
             self.batch = Batch::default();
@@ -138,12 +139,18 @@ impl Connection {
             Some(rows) if runs.parameters.len() > 1 => {
                 let may_widen = runs.statement.statement.only_stores_parameters();
                 let batches = as_batches(runs.parameters, may_widen)?;
-                self.session.write_each(&runs.statement, batches).await?;
-                format!("INSERT 0 {rows}")
+                let written = self
+                    .session
+                    .write_each(&runs.statement, batches, Vec::new());
+                let outcome = written.await?;
+                self.wire.notify(&outcome, &self.session)?;
+                format!("INSERT 0 {}", outcome.row_count().min(rows as u64))
             }
             _ => {
                 let parameters = runs.parameters.pop().unwrap_or_default();
-                command_tag(&self.session.execute(&runs.statement, parameters).await?)
+                let outcome = self.session.execute(&runs.statement, parameters).await?;
+                self.wire.notify(&outcome, &self.session)?;
+                command_tag(&outcome)
             }
         };
         Ok((!runs.is_last_reported).then_some(tag))

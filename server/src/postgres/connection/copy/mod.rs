@@ -53,27 +53,31 @@ impl Connection {
         let mut data = next_data(&self.patience, &mut self.wire).await?;
         let (sender, receiver) = mpsc::channel(QUEUED_MESSAGES);
         let (schema, batches) = (reader.schema(), reader.batches(receiver));
-        let mut insert =
-            pin!(
-                self.session
-                    .load(&copy.text, table.clone(), Load::Append, schema, batches)
-            );
+        let mut insert = pin!(self.session.load(
+            &copy.text,
+            table.clone(),
+            Load::Append,
+            Vec::new(),
+            schema,
+            batches
+        ));
         let upload = async {
             loop {
                 let is_last = data.is_none();
                 if sender.send(data).await.is_err() || is_last {
                     // The insert has the last word.
-                    return pending::<Result<u64>>().await;
+                    return pending::<Result<Outcome>>().await;
                 }
                 data = next_data(&self.patience, &mut self.wire).await?;
             }
         };
-        let count = tokio::select! {
-            count = &mut insert => count?,
+        let outcome = tokio::select! {
+            outcome = &mut insert => outcome?,
             failure = upload => failure?,
         };
         self.exchange.has_committed |= self.session.transaction_status() == TransactionStatus::Idle;
-        self.wire.complete(format!("COPY {count}"))
+        self.wire.notify(&outcome, &self.session)?;
+        self.wire.complete(format!("COPY {}", outcome.row_count()))
     }
 
     pub(super) async fn copy_out(
