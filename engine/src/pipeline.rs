@@ -57,8 +57,10 @@ impl Pipeline {
         rules: Rules,
         cluster: Option<Arc<Cluster>>,
     ) -> Self {
+        // A plan for one partition has nothing that could be split among workers.
+        let least = if cluster.is_some() { 2 } else { 1 };
         let config = SessionConfig::new()
-            .with_target_partitions(task_concurrency)
+            .with_target_partitions(task_concurrency.max(least))
             // A statement's pool leaves room for merging, so a sort need not set any aside.
             .with_sort_spill_reservation_bytes(0)
             // A file for each batch that a repartition spills. With two files open, its reader can

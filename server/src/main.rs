@@ -44,7 +44,8 @@ fn main() -> ExitCode {
     // Reading the settings logs, so they are read again once the log has its format.
     let of_server = |settings: Result<Settings>| {
         let format = settings.map_or(LogFormat::Text, |settings| settings.log_format);
-        (format, "warn,sandbar=info")
+        // rdkafka reports an error on dropping a client that was closed properly.
+        (format, "warn,sandbar=info,rdkafka::consumer=off")
     };
     let (format, filter) = match &command {
         Command::Sql(_) | Command::User(_) => (LogFormat::Text, "warn"),

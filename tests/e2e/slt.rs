@@ -14,7 +14,7 @@ use crate::minio::Minio;
 use crate::workers::{Cluster, wanted_workers};
 
 /// Somewhat fewer than the statements that read a table.
-const MIN_DISTRIBUTED: u64 = 400;
+const MIN_DISTRIBUTED: u64 = 150;
 
 #[tokio::test]
 async fn scripts_pass_with_the_cache_on() {

@@ -181,9 +181,11 @@ def launch(
     mode="serve",
     workers=DEFAULT_WORKERS,
 ):
-    """Serves `folder`/warehouse. The test fails if the server dies."""
+    """Serves `folder`/warehouse, unless told another. The test fails if the server dies."""
     (folder / "warehouse").mkdir(parents=True, exist_ok=True)
-    options = [f"--warehouse={folder / 'warehouse'}", "--set=shutdown.grace-period=0s"]
+    options = ["--set=shutdown.grace-period=0s"]
+    if not any(str(it).startswith("--warehouse=") for it in arguments):
+        options.append(f"--warehouse={folder / 'warehouse'}")
     options += [*DEFAULT_SETTINGS, *arguments]
     with run_workers(binary, options, folder, workers, environment) as nodes:
         command = [binary, mode, *FREE_PORTS, *cluster_options(nodes), *options]

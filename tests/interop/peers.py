@@ -53,7 +53,7 @@ def actions(commit):
 def data_files(path):
     """All files outside the log, relative to the table."""
     files = (file.relative_to(path) for file in path.rglob("*") if file.is_file())
-    return {str(file) for file in files if file.parts[0] != "_delta_log"}
+    return {str(file) for file in files if file.parts[0] not in ("_delta_log", ".trinoSchema")}
 
 
 def age(path, days):

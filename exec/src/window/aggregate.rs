@@ -47,9 +47,7 @@ impl Aggregate {
                 sliding.get_aggregate_expr()
             }
         };
-        // DataFusion shows a window's FILTER nowhere else. If this text changes, we only lose speed.
-        let has_no_filter = format!("{expr:?}").ends_with("filter: None }");
-        if !has_no_filter || function.is_distinct() || !function.groups_accumulator_supported() {
+        if function.is_distinct() || !function.groups_accumulator_supported() {
             return None;
         }
         let frame = Frame::new(expr.get_window_frame())?;

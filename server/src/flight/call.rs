@@ -75,8 +75,10 @@ impl Call {
         owned(self.login().unwrap_or_default(), handle)
     }
 
+    /// The last of several, since ADBC adds a value each time that an option is set.
     fn header(&self, name: &str) -> Result<Option<&str>> {
-        let value = self.headers.get(name).filter(|value| !value.is_empty());
+        let value = self.headers.get_all(name).iter().next_back();
+        let value = value.filter(|value| !value.is_empty());
         let text = value.map(|value| str::from_utf8(value.as_encoded_bytes()));
         text.transpose()
             .map_err(|_| error!(InvalidArguments, "The header '{name}' is not UTF-8"))

@@ -13,7 +13,7 @@ pub use kafka::run;
 pub async fn run(_: IngestArgs) -> sandbar_common::Result<()> {
     sandbar_common::bail!(
         NotSupported,
-        "This sandbar was built without Kafka. Install make and perl, and build it without \
-         --no-default-features"
+        "This sandbar was built without Kafka. Install make, perl and a C++ compiler, and build it \
+         without --no-default-features"
     )
 }

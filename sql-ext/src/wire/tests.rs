@@ -193,6 +193,11 @@ async fn every_function_of_the_catalog_gives_the_same() {
         for overload in &function.overloads {
             let parameters = &overload.signature.parameters;
             let types: Vec<_> = parameters.iter().map(type_for).collect();
+            if types.iter().any(|it| matches!(it, Type::Reg(_))) {
+                // Only the coordinator can make such a value.
+                is_planned = true;
+                continue;
+            }
             let over = match overload.implementation {
                 Implementation::Window(_) => " OVER (ORDER BY n)",
                 _ => "",

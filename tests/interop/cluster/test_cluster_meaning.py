@@ -68,7 +68,7 @@ QUERIES = [
     "SELECT count(*) FROM (SELECT kind FROM facts INTERSECT ALL SELECT run FROM facts)",
     "SELECT count(*) FROM (SELECT kind FROM facts EXCEPT ALL SELECT kind FROM kinds)",
     "SELECT kind, count(*) FROM (SELECT kind FROM facts UNION ALL VALUES 1, -1) GROUP BY 1",
-    "SELECT count(*) FROM (SELECT * FROM facts LIMIT 70000)",
+    "SELECT count(id + 1) FROM (SELECT * FROM facts LIMIT 70000)",
     "SELECT count(*) FROM (SELECT * FROM facts WHERE kind > 0 OFFSET 70000)",
     "SELECT id FROM facts ORDER BY amount DESC, id OFFSET 70000 LIMIT 5",
     "SELECT kind FROM facts ORDER BY kind DESC FETCH FIRST 3 ROWS WITH TIES",

@@ -40,7 +40,9 @@ def source(columns):
     for name in sorted(set(columns)):
         values = ", ".join(f"CAST({it} AS {type_of(name)})" for it in TABLE.literals(name))
         items.append(f"ARRAY[{values}][id + 1] AS {name}")
-    return f"(SELECT {', '.join(items)} FROM ids) AS source"
+    # So small a scan has one partition, over which nothing would be planned in parts.
+    ids = " UNION ALL ".join(f"SELECT id FROM ids WHERE id % 2 = {half}" for half in (0, 1))
+    return f"(SELECT {', '.join(items)} FROM ({ids})) AS source"
 
 
 def agree(case, expected, found):
@@ -60,7 +62,7 @@ def runs_on_workers(cluster, cases):
         case "aggregates":
             return "Aggregate" in workers
         case "windows":
-            return "Window" in workers or "PARTITION BY" not in sql
+            return "Window" in workers or any("PARTITION BY" not in it.sql for it in cases)
     return bool(network) and not re.search(r"ProjectionExec: .*\(", coordinator)
 
 
@@ -77,7 +79,11 @@ def test_workers_give_the_answers_of_one_node(servers, family):
             if not agree(case, expected[case], found[case])
         ]
         answered = [case for case in batch if not isinstance(expected[case], Failure)]
-        if answered and batch[0].shape is not Shape.QUERY and not runs_on_workers(cluster, answered):
+        if (
+            answered
+            and batch[0].shape is not Shape.QUERY
+            and not runs_on_workers(cluster, answered)
+        ):
             kept_back.append([case.sql for case in answered])
     assert differences == []
     assert kept_back == []

@@ -181,9 +181,9 @@ def test_the_example_of_kafka_delta_ingests_readme(pipe):
     )
     place = {"offset": 1, "topic": pipe.topic, "partition": 3}
     row = {"meta": {"producer": producer, "kafka": place}, "statusCode": 200, "date": "2021-03-24"}
-    assert DeltaTable(table).to_pyarrow_table().to_pylist() == [row]
+    assert DeltaTable(table).to_pyarrow_dataset().to_table().to_pylist() == [row]
     assert DeltaTable(table).transaction_version("web_requests-3") == 1
-    [letter] = DeltaTable(dead).to_pyarrow_table().to_pylist()
+    [letter] = DeltaTable(dead).to_pyarrow_dataset().to_table().to_pylist()
     written = datetime.fromtimestamp(int(letter["timestamp"]) / 1e6, UTC)
     assert (letter["json_string"], letter["date"]) == ('{"meta": {}}', str(written.year))
     assert "substr(meta.producer.timestamp" in letter["error"]

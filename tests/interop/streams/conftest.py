@@ -13,8 +13,14 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def lake(binary, folder):
-    with launch(binary, folder.parent, "--set=delta.unique-table-location=false") as server:
+    with launch(binary, folder.parent) as server:
         yield server
+
+
+@pytest.fixture
+def location(folder):
+    """`location(name)` is the folder of a table that the server has made."""
+    return lambda name: next((folder / "default").glob(f"{name}-*"))
 
 
 @pytest.fixture

@@ -25,7 +25,7 @@ class Follower:
         """The next commit's version, and its rows in order."""
         rows = []
         while True:
-            for *values, version in (it.values() for it in self.reader.read_chunk()[0].to_pylist()):
+            for *values, version in map(dict.values, self.reader.read_chunk().data.to_pylist()):
                 if version is not None:
                     assert set(values) == {None}
                     return version, sorted(rows)
@@ -151,7 +151,7 @@ def test_new_columns_stop_only_those_who_would_miss_them(create, follow, run, na
     listed.fails("COLUMN_NOT_FOUND.*to version 3")
 
 
-def test_a_table_that_is_gone_or_another_is_an_error(create, follow, run, folder, name):
+def test_a_table_that_is_gone_or_another_is_an_error(create, follow, run, folder, location, name):
     create()
     follower = follow("poll_interval => '20ms'")
     follower.commit()
@@ -164,8 +164,9 @@ def test_a_table_that_is_gone_or_another_is_an_error(create, follow, run, folder
     rebuilt = folder.parent / name
     for _ in range(3):
         write_deltalake(rebuilt, pa.table({"id": [9]}), mode="append")
-    shutil.move(folder / name, folder.parent / f"{name}_old")
-    shutil.move(rebuilt, folder / name)
+    path = location(name)
+    shutil.move(path, folder.parent / f"{name}_old")
+    shutil.move(rebuilt, path)
     follower.fails("TABLE_NOT_FOUND")
 
 
@@ -260,9 +261,11 @@ def test_waiting_takes_no_slot_no_time_and_no_grace(binary, tmp_path, follow, na
 
 
 def test_each_commit_is_read_under_the_rules_of_its_moment(binary, tmp_path, follow, name):
+    everyone = [{"privileges": ["EXECUTE"]}]
+
     def guard(**rule):
         rules = [{"user": "ada", "privileges": ["OWNERSHIP", "INSERT", "UPDATE", "SELECT"]}, rule]
-        (tmp_path / "new.json").write_text(json.dumps({"tables": rules}))
+        (tmp_path / "new.json").write_text(json.dumps({"tables": rules, "functions": everyone}))
         (tmp_path / "new.json").replace(tmp_path / "rules.json")
 
     guard(privileges=["SELECT"], filter="id > 1", columns=[{"name": "pay", "mask": "0"}])

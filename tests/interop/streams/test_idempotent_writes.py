@@ -11,6 +11,7 @@ import pytest
 import trino
 from adbc_driver_flightsql import dbapi
 from deltalake import CommitProperties, DeltaTable, Transaction, write_deltalake
+from launched import trino_page
 from pyarrow import flight
 
 from benchmarks.services.arrow_flight import command, field
@@ -68,13 +69,13 @@ def many(connection, t):
         (many, [1, 2, 7, 8, 9]),
     ],
 )  # fmt: skip
-def test_a_write_is_one_commit_and_its_replay_none(job, run, folder, t, write, expected):
+def test_a_write_is_one_commit_and_its_replay_none(job, run, location, t, write, expected):
     for version, is_replay in [(5, False), (5, True), (4, True)]:
         connection = job(version)
         write(connection, t) if callable(write) else connection.execute(write.format(t=t))
         assert any("as a replay" in it for it in connection.notices) == is_replay
         assert ids(run, t) == expected
-        table = DeltaTable(folder / t)
+        table = DeltaTable(location(t))
         assert (table.version(), table.transaction_version("job")) == (1, 5)
         with pytest.raises(psycopg.Error, match=USED):
             connection.execute(f"INSERT INTO {t} VALUES (100)")
@@ -146,17 +147,27 @@ def test_versions_are_shared_with_deltalake_across_checkpoints(job, run, folder,
     assert job(8).execute(f"INSERT INTO {name} VALUES (2)").rowcount == 0
 
 
-def test_trino_warns_and_its_client_carries_the_used_version(lake, run, t):
+def test_trino_warns_of_a_replay(lake, t):
+    headers = {"X-Trino-User": "ann", "X-Trino-Session": "txn_app_id=job,txn_version=1"}
+    for expected in ([], ["REPLAYED_WRITE"]):
+        with closing(lake.http_connection()) as connection:
+            sql = f"INSERT INTO {t} VALUES (3)"
+            page = trino_page(connection, "POST", "/v1/statement", headers, sql)
+            while "nextUri" in page:
+                page = trino_page(connection, "GET", page["nextUri"], headers)
+        assert [it["warningCode"]["name"] for it in page["warnings"]] == expected
+
+
+def test_trinos_client_carries_the_used_version(lake, run, t):
     def connect():
         properties = {"txnAppId": "job, 1", "txnVersion": "1"}
         uri = f"http://127.0.0.1:{lake.ports['http']}"
         return closing(trino.dbapi.connect(uri, user="ann", session_properties=properties))
 
-    for count, warnings in [(1, []), (0, ["REPLAYED_WRITE"])]:
+    for count in (1, 0):
         with connect() as connection:
             cursor = connection.cursor()
             assert cursor.execute(f"INSERT INTO {t} VALUES (3)").fetchall() == [[count]]
-            assert [it["warningCode"]["name"] for it in cursor.warnings] == warnings
             with pytest.raises(trino.exceptions.TrinoUserError, match=USED):
                 cursor.execute(f"INSERT INTO {t} VALUES (9)").fetchall()
             cursor.execute("SET SESSION txn_version = 2").fetchall()

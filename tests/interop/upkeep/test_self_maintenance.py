@@ -51,8 +51,9 @@ def test_only_tables_that_ask_are_found_and_compacted(start, lake):
         (commit,) = background_commits(lake / "asks")
         assert {it["dataChange"] for it in commit["add"] + commit["remove"]} == {False}
         assert_peers_read(lake / "asks", rows(range(9)))
-        history = "SELECT operation, user_name, operation_parameters['auto'] FROM \"asks$history\""
-        assert tended.run(f"{history} ORDER BY version DESC")[0] == ("OPTIMIZE", MAINTAINER, "true")
+        columns = "operation, user_name, element_at(operation_parameters, 'auto') AS auto"
+        history = tended.run(f'SELECT {columns} FROM "asks$history" ORDER BY version DESC')
+        assert history[0] == ("OPTIMIZE", MAINTAINER, "true")
         listed = "SELECT query, state FROM system.runtime.queries WHERE protocol = 'maintenance'"
         assert tended.run(listed) == [("OPTIMIZE delta.default.asks", "FINISHED")]
         assert (tended.metric("tables"), tended.metric("commits_total")) == (1, 1)

@@ -64,8 +64,10 @@ impl Column {
         declared: Option<&Field>,
         spelling: &Spelling,
     ) -> Result<Self> {
-        let inner = |name: &str, shape: &Shape, declared: Option<&FieldRef>| {
-            Self::new(name, shape, declared.map(AsRef::as_ref), spelling)
+        let inner = |name: &str, shape: &Shape, part: Option<(usize, &FieldRef)>| {
+            let part = declared.zip(part);
+            let part = part.map(|(whole, (at, part))| typed_part(whole, at, part));
+            Self::new(name, shape, part.as_ref(), spelling)
         };
         let element = Field::LIST_FIELD_DEFAULT_NAME;
         let reading = match (declared.map(Field::data_type), shape) {
@@ -75,7 +77,7 @@ impl Column {
                     Shape::Array(element) => element,
                     _ => &Shape::Unknown,
                 };
-                Reading::Array(inner(element, shape, Some(field))?.into())
+                Reading::Array(inner(element, shape, Some((0, field)))?.into())
             }
             (None, Shape::Object(object)) if !object.fields.is_empty() => {
                 let fields = object.fields.iter();
@@ -86,8 +88,11 @@ impl Column {
                 ))
             }
             (Some(DataType::Struct(fields)), _) => {
-                let column = |it: &FieldRef| inner(it.name(), shape.field(it.name()), Some(it));
-                let columns = fields.iter().map(column).collect::<Result<_>>()?;
+                let column = |(at, it): (usize, &FieldRef)| {
+                    inner(it.name(), shape.field(it.name()), Some((at, it)))
+                };
+                let columns = fields.iter().enumerate().map(column);
+                let columns = columns.collect::<Result<_>>()?;
                 let unknown = match spelling.is_of_messages {
                     true => UnknownKeys::Noted,
                     false => UnknownKeys::Undeclared,
@@ -101,7 +106,7 @@ impl Column {
                 let key = TextRule::new(key.name(), &Guess::default(), Some(key), spelling)?;
                 Reading::Map(
                     key,
-                    inner(value.name(), &Shape::Unknown, Some(value))?.into(),
+                    inner(value.name(), &Shape::Unknown, Some((1, value)))?.into(),
                 )
             }
             (Some(data_type), _) if spelling.is_of_messages && data_type.is_temporal() => {
@@ -263,6 +268,16 @@ impl Misfit {
     fn among(self, offsets: &OffsetBuffer<i32>) -> Self {
         let row = offsets[1..].partition_point(|end| *end as usize <= self.row);
         Self { row, ..self }
+    }
+}
+
+/// Only the outermost field says which of its parts are `json`.
+fn typed_part(whole: &Field, position: usize, part: &Field) -> Field {
+    match Type::of(whole).children().get(position) {
+        Some(ty) if **ty != Type::of(part) => {
+            ty.field(part.name()).with_nullable(part.is_nullable())
+        }
+        _ => part.clone(),
     }
 }
 

@@ -146,6 +146,7 @@ impl Rounds {
             return false;
         }
         background.update(name, |status| status.obstacle = outcome.clone().err());
+        known.failed = outcome.is_err().then(Instant::now);
         match &outcome {
             Ok(_) => known.setbacks = 0,
             Err(error) => {

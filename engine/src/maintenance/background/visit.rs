@@ -27,6 +27,8 @@ pub(super) struct Known {
     /// The tries in a row that came to nothing, and the round of the next.
     pub setbacks: u32,
     pub next_round: u64,
+    /// When the last of them ended.
+    pub failed: Option<Instant>,
     /// While the log ends here, there is nothing to rewrite.
     settled: Option<LogMark>,
     vacuumed: Option<Instant>,
@@ -85,7 +87,7 @@ impl Visit<'_> {
         }
         let vacuumed = self.vacuum_if_due(known, &snapshot).await;
         let left = match known.wishes.optimize {
-            true => self.optimize(&table, &snapshot).await?,
+            true => self.optimize(&table, &snapshot, known).await?,
             false => Left::Nothing,
         };
         vacuumed?;
@@ -141,8 +143,15 @@ impl Visit<'_> {
         Ok(())
     }
 
-    async fn optimize(&self, table: &Arc<DeltaTable>, seen: &Arc<Snapshot>) -> Result<Left> {
-        match self.next_step(table, Arc::clone(seen)).await? {
+    async fn optimize(
+        &self,
+        table: &Arc<DeltaTable>,
+        seen: &Arc<Snapshot>,
+        known: &Known,
+    ) -> Result<Left> {
+        // A writer that keeps changing its newest rows would win every time.
+        let least_age = known.failed.map(|at| at.elapsed());
+        match self.next_step(table, Arc::clone(seen), least_age).await? {
             Step::Now { .. } => {}
             Step::Later => return Ok(Left::Doubt),
             Step::Nothing => return Ok(Left::Nothing),
@@ -152,7 +161,7 @@ impl Visit<'_> {
         // What was waited for may have changed the table.
         let snapshot = table.snapshot(AsOf::Latest).await?;
         let is_wanted = snapshot.wishes().await?.optimize;
-        let step = self.next_step(table, snapshot).await?;
+        let step = self.next_step(table, snapshot, least_age).await?;
         let (true, Step::Now { rewrite, has_more }) = (is_wanted, step) else {
             return Ok(Left::Doubt);
         };
@@ -182,13 +191,18 @@ impl Visit<'_> {
         Ok(if has_more { Left::Work } else { Left::Doubt })
     }
 
-    async fn next_step(&self, table: &Arc<DeltaTable>, snapshot: Arc<Snapshot>) -> Result<Step> {
+    async fn next_step(
+        &self,
+        table: &Arc<DeltaTable>,
+        snapshot: Arc<Snapshot>,
+        least_age: Option<Duration>,
+    ) -> Result<Step> {
         let author = Author {
             user: USER.to_owned(),
             settings: self.catalog()?.write_settings().clone(),
         };
         let transaction = table.begin(Arc::clone(&snapshot), author)?;
         let quiet_after = self.interval.saturating_mul(QUIET_INTERVALS);
-        Step::next(transaction, snapshot, quiet_after).await
+        Step::next(transaction, snapshot, quiet_after, least_age).await
     }
 }

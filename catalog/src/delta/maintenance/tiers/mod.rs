@@ -43,11 +43,12 @@ pub enum Step {
 
 impl Step {
     /// `transaction` is a new one on `snapshot`. A partition is quiet if it has had no new file
-    /// for `quiet_after`.
+    /// for `quiet_after`. Files that are newer than `least_age` are left alone.
     pub async fn next(
         transaction: Transaction,
         snapshot: Arc<Snapshot>,
         quiet_after: Duration,
+        least_age: Option<Duration>,
     ) -> Result<Self> {
         snapshot.ensure_unmanaged("rewrite the files of")?;
         let target_size = target_size(&snapshot, &transaction.author().settings);
@@ -58,9 +59,11 @@ impl Step {
 
         let partitions = Vec::from_iter(by_partition(chosen_files(&snapshot, None).await?));
         let quiet_since = retention::start_of(quiet_after) / 1000;
+        let newest = least_age.map_or(i64::MAX, |age| retention::start_of(age) / 1000);
         let groups = partitions.iter().flat_map(|files| {
             let is_quiet = files.iter().all(|it| it.modified_millis <= quiet_since);
-            tiers.groups(files, is_quiet)
+            let settled = files.iter().filter(|it| it.modified_millis <= newest);
+            tiers.groups(&settled.cloned().collect(), is_quiet)
         });
         let (groups, has_more) = tiers.first_commit(groups.collect());
         if groups.is_empty() {
