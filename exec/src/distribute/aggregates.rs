@@ -19,9 +19,6 @@ use crate::physical::HashAggregateExec;
 use crate::physical::arrays::columns_of;
 use crate::physical::runtime_filters::{Reach, routes};
 
-/// With so many groups, no one of them is likely to keep a worker busy while the others wait.
-const MANY_GROUPS: f64 = 100_000.0;
-
 impl Placer<'_> {
     pub fn aggregate(
         &mut self,
@@ -31,28 +28,15 @@ impl Placer<'_> {
     ) -> Result<Placed> {
         let keys = aggregate.common_keys();
         let columns = Vec::from_iter(keys.chunks(1).filter_map(positions).flatten());
-        let whole = |placer: &Self, input: Spread| -> Result<Placed> {
-            let plan = placer.rebuilt(node, vec![Arc::clone(&input.plan)], Reach::Stage)?;
+        if self.are_together(&input, &columns) {
+            let plan = self.rebuilt(node, vec![Arc::clone(&input.plan)], Reach::Stage)?;
             let keys = input.keys_in(&plan, 0);
-            Ok(Placed::Workers(Spread {
+            return Ok(Placed::Workers(Spread {
                 plan,
                 keys,
                 ..input
-            }))
-        };
-        if self.are_together(&input, &columns) {
-            return whole(self, input);
+            }));
         }
-        let hardly_reduces = self
-            .layout
-            .sizes
-            .aggregate(&keys)
-            .is_some_and(|rows| rows.groups >= MANY_GROUPS && 2.0 * rows.groups >= rows.input);
-        if hardly_reduces && aggregate.is_plain() && columns.len() == keys.len() {
-            let shuffled = self.shuffle(input, &keys)?;
-            return whole(self, shuffled);
-        }
-
         let partial = aggregate.partial(Arc::clone(&input.plan));
         let keys = Vec::from_iter(columns_of(&partial.schema()).take(aggregate.key_count()));
         let states = Spread::over(Arc::clone(&partial), [&input]);

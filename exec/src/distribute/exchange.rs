@@ -21,12 +21,11 @@ use datafusion_distributed::{
 };
 use itertools::Itertools;
 
-use super::operators::{After, Collect, Pack, Stage, Unpack};
+use super::operators::{After, Collect, Owners, Pack, Route, Stage, Unpack, tag_column};
 use super::place::{Placed, Placer, Spread};
 use crate::Plan;
 use crate::operator::{Operator, partitions, unordered};
 use crate::physical::SharedHashJoinExec;
-use crate::physical::arrays::columns_of;
 use crate::physical::runtime_filters::Reach;
 use crate::shared::SharedSubplanExec;
 
@@ -39,14 +38,6 @@ pub(super) fn is_known(key: &PhysicalExprRef) -> bool {
 pub(super) fn positions(keys: &[PhysicalExprRef]) -> Option<Vec<usize>> {
     let position = |key: &PhysicalExprRef| key.downcast_ref().map(Column::index);
     keys.iter().map(position).collect()
-}
-
-pub(super) fn project(input: Plan, exprs: Vec<PhysicalExprRef>) -> Result<Plan> {
-    let named = exprs.into_iter().map(|expr| {
-        let name = expr.downcast_ref().map_or("key", Column::name).to_owned();
-        (expr, name)
-    });
-    Ok(Arc::new(ProjectionExec::try_new(named, input)?))
 }
 
 impl Placer<'_> {
@@ -86,24 +77,34 @@ impl Placer<'_> {
 
     /// Equal keys of the same types go to the same worker, whichever plan they are from.
     pub fn shuffle(&mut self, input: Spread, keys: &[PhysicalExprRef]) -> Result<Spread> {
-        let Some(positions) = positions(keys) else {
-            // The library encodes the keys itself, and knows none of our functions.
-            let own = Vec::from_iter(columns_of(&input.plan.schema()));
-            let wider = input.map(|plan| project(plan, [&own, keys].concat()))?;
-            let computed = Vec::from_iter(columns_of(&wider.plan.schema()).skip(own.len()));
-            let shuffled = self.shuffle(wider, &computed)?;
-            let narrower = shuffled.map(|plan| project(plan, own))?;
-            return Ok(Spread {
-                keys: None,
-                ..narrower
-            });
-        };
-        let hashed = Partitioning::Hash(keys.to_vec(), self.layout.partitions);
-        let head = RepartitionExec::try_new(self.stage(input.plan), hashed)?;
-        let shuffle = NetworkShuffleExec::try_new(Arc::new(head), self.layout.workers)?;
         Ok(Spread {
-            plan: self.boundary(shuffle)?,
-            keys: Some(positions),
+            keys: positions(keys),
+            ..self.send(input, keys, None)?
+        })
+    }
+
+    /// Each row goes to the `owners` of its key, or without those by a hash.
+    pub fn send(
+        &mut self,
+        input: Spread,
+        keys: &[PhysicalExprRef],
+        owners: Option<Arc<Owners>>,
+    ) -> Result<Spread> {
+        let (workers, partitions) = (self.layout.workers, self.layout.partitions);
+        let route = Route {
+            keys: keys.to_vec(),
+            owners,
+            workers,
+            partitions,
+        };
+        let unpack = Unpack(input.plan.schema());
+        let messages = self.stage(Pack(Some(route)).over([input.plan]));
+        let by_tag = Partitioning::Hash(vec![tag_column(&messages.schema())], partitions);
+        let head = RepartitionExec::try_new(messages, by_tag)?;
+        let shuffle = NetworkShuffleExec::try_new(Arc::new(head), workers)?;
+        Ok(Spread {
+            plan: unpack.over([self.boundary(shuffle)?]),
+            keys: None,
             ..input
         })
     }
@@ -112,13 +113,10 @@ impl Placer<'_> {
     pub fn everywhere(&mut self, placed: Placed, original: &Plan) -> Result<Spread> {
         match placed {
             Placed::Workers(spread) if self.layout.workers == 1 => Ok(spread),
-            Placed::Workers(spread) => {
-                let mut room = self.layout.max_replicated;
-                match self.replica(original, &mut room)? {
-                    Some(plan) => Ok(Spread::over(plan, [&spread])),
-                    None => self.broadcast(spread),
-                }
-            }
+            Placed::Workers(spread) => match self.replica(original)? {
+                Some(plan) => Ok(Spread::over(plan, [&spread])),
+                None => self.broadcast(spread),
+            },
             Placed::Coordinator(plan) => {
                 let rows = Collect::new(plan.schema());
                 Ok(Spread {
@@ -131,7 +129,7 @@ impl Placer<'_> {
 
     pub fn broadcast(&mut self, input: Spread) -> Result<Spread> {
         let unpack = Unpack(input.plan.schema());
-        let head = BroadcastExec::new(self.stage(Pack.over([input.plan])), 1);
+        let head = BroadcastExec::new(self.stage(Pack(None).over([input.plan])), 1);
         let broadcast = NetworkBroadcastExec::try_new(Arc::new(head), self.layout.workers)?;
         Ok(Spread {
             plan: unpack.over([self.boundary(broadcast)?]),
@@ -141,7 +139,11 @@ impl Placer<'_> {
     }
 
     /// A copy for each worker to run whole, if that reads little and gives all the same rows.
-    fn replica(&self, node: &Plan, room: &mut u64) -> Result<Option<Plan>> {
+    pub fn replica(&self, node: &Plan) -> Result<Option<Plan>> {
+        self.replica_within(node, &mut self.layout.max_replicated.clone())
+    }
+
+    fn replica_within(&self, node: &Plan, room: &mut u64) -> Result<Option<Plan>> {
         let tables = &self.layout.tables;
         let mut is_repeatable = node.fetch().is_none();
         node.apply_expressions(&mut |expr| {
@@ -165,7 +167,10 @@ impl Placer<'_> {
             || node.is::<SharedHashJoinExec>();
         let mut inputs = Vec::new();
         for child in node.children() {
-            match is_plain.then(|| self.replica(child, room)).transpose()? {
+            match is_plain
+                .then(|| self.replica_within(child, room))
+                .transpose()?
+            {
                 Some(Some(input)) => inputs.push(input),
                 _ => return Ok(None),
             }

@@ -1,35 +1,40 @@
-//! Chooses how a join's two sides meet: the build side goes to every worker, or both are shuffled.
+//! Chooses how a join's two sides meet: the build side goes to the probe rows, or both are shuffled.
 
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Schema};
 use datafusion::common::{JoinType, Result};
 use datafusion::physical_expr::PhysicalExprRef;
+use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::joins::{
     CrossJoinExec, HashJoinExec, NestedLoopJoinExec, PartitionMode,
 };
 use datafusion::physical_plan::{ExecutionPlanProperties, Partitioning};
-use datafusion_distributed::NetworkShuffleExec;
+use datafusion_distributed::NetworkBoundaryExt;
 
 use super::exchange::positions;
+use super::operators::{Owners, Share, Unpack};
 use super::place::{Placed, Placer, Spread};
 use crate::Plan;
 use crate::Rule;
 use crate::logical::JoinRows;
+use crate::operator::Operator;
 use crate::physical::arrays::columns_of;
-use crate::physical::runtime_filters::Reach;
+use crate::physical::runtime_filters::{Reach, routes};
 use crate::physical::{HashAggregateExec, NullKeys, SharedHashJoinExec};
 
-// What a row costs, in nanoseconds, besides one for each of its bytes that is sent.
-const BUILD: f64 = 25.0;
-const SHUFFLE: f64 = 20.0;
+// What a row costs, in nanoseconds, besides [`BYTE`].
+const BUILD: f64 = 20.0;
+const SHUFFLE: f64 = 12.0;
 /// To send a key to one worker, and to filter by it there.
-const KEY: f64 = 8.0;
+const KEY: f64 = 6.0;
 /// Of the stages that a shuffled join has more, on each worker.
 const STAGES: f64 = 1e6;
-/// The share of a row's bytes that is left once it is packed.
-const PACKED: f64 = 0.5;
+/// To send what is one byte before it is packed.
+const BYTE: f64 = 0.5;
+/// Sorting rows by their keys' owners must save at least the rest of a broadcast.
+const MAX_SHARE_OF_WORKERS: f64 = 0.8;
 
 fn width(schema: &Schema) -> f64 {
     let width = |data_type: &DataType| match data_type.primitive_width() {
@@ -47,6 +52,26 @@ fn is_arranged(plan: &Plan) -> bool {
     plan.output_ordering().is_some()
         || matches!(plan.output_partitioning(), Partitioning::Hash(..))
         || !is_mixed && plan.children().pop().is_some_and(is_arranged)
+}
+
+/// The scan from whose shares a column comes without leaving its worker, and its position there.
+fn shared_scan(node: &Plan, column: usize) -> Option<(&Plan, usize)> {
+    let children = node.children();
+    // With a second route, a broadcast's filters would thin another input too.
+    match routes(node, column)[..] {
+        _ if node.is_network_boundary() => None,
+        [(_, column)] if Share::of(node).is_some() => Some((children[0], column)),
+        [(child, column)] if child + 1 == children.len() => shared_scan(children[child], column),
+        _ => None,
+    }
+}
+
+struct OwnedKey {
+    /// Among the join's keys.
+    position: usize,
+    owners: Arc<Owners>,
+    /// The workers that a row goes to, on average.
+    copies: f64,
 }
 
 impl Placer<'_> {
@@ -72,34 +97,84 @@ impl Placer<'_> {
         let may_broadcast = !spec.emits_leftovers() || self.layout.workers == 1;
         let must_broadcast = self.layout.workers == 1
             || may_broadcast && (spec.null_keys == NullKeys::Unknown || is_arranged(&right));
-        let fits = rows.build * width(&left.schema()) <= self.layout.max_broadcast as f64;
-        let build = match build {
-            Placed::Coordinator(_) if may_broadcast && fits => build,
-            Placed::Coordinator(_) => return Ok(None),
-            Placed::Workers(_) if must_broadcast => build,
+        let owned = self.owned_key(&probe, &probe_keys, spec.null_keys)?;
+        let workers = self.layout.workers as f64;
+        let copies = owned.as_ref().map_or(workers, |it| it.copies);
+        let bytes = rows.build * width(&left.schema());
+        let fits = |copies: f64| bytes * copies / workers <= self.layout.max_broadcast as f64;
+        let (build, reach) = match build {
+            Placed::Coordinator(_) if !(may_broadcast && fits(workers)) => return Ok(None),
+            Placed::Coordinator(_) => (self.everywhere(build, &left)?, Reach::Worker),
             Placed::Workers(build) => {
                 let sides = [(&build, &build_keys), (&probe, &probe_keys)];
                 let are_placed =
                     sides.map(|(side, keys)| side.keys.is_some() && side.keys == positions(keys));
-                let shuffle = self.plan_shuffle(join, rows, are_placed);
-                if !(may_broadcast && fits && self.broadcast_cost(&left, rows) <= shuffle.cost) {
-                    return self.shuffled(join, [build, probe], shuffle).map(Some);
+                let shuffle = self.plan_shuffle(join, rows, are_placed, copies);
+                let cost = rows.build * (copies - 1.0) * BUILD + self.sent(bytes * copies) * BYTE;
+                if !(must_broadcast || may_broadcast && fits(copies) && cost <= shuffle.cost) {
+                    let shuffled = self.shuffled(join, [build, probe], shuffle, owned);
+                    return shuffled.map(Some);
                 }
-                Placed::Workers(build)
+                match owned {
+                    Some(owned) if self.replica(&left)?.is_none() => {
+                        self.send_to_owners(build, &build_keys, owned)?
+                    }
+                    _ => {
+                        let build = self.everywhere(Placed::Workers(build), &left)?;
+                        (build, Reach::Worker)
+                    }
+                }
             }
         };
-        let build = self.everywhere(build, &left)?;
         let plan = join.over([&build, &probe].map(|side| Arc::clone(&side.plan)));
-        let plan = self.routed(plan, Reach::Worker)?;
+        let plan = self.routed(plan, reach)?;
         Ok(Some(Spread {
             keys: probe.keys_in(&plan, 1),
             ..Spread::over(plan, [&build, &probe])
         }))
     }
 
-    fn broadcast_cost(&self, build: &Plan, rows: JoinRows) -> f64 {
-        let copies = (self.layout.workers - 1) as f64;
-        rows.build * copies * (BUILD + PACKED * width(&build.schema()))
+    /// The part of an `amount` that is for other workers than those that have it.
+    fn sent(&self, amount: f64) -> f64 {
+        amount * (1.0 - 1.0 / self.layout.workers as f64)
+    }
+
+    /// The key of the probe side whose values are on the fewest workers, by the bounds of the files.
+    fn owned_key(
+        &self,
+        probe: &Spread,
+        keys: &[PhysicalExprRef],
+        null_keys: NullKeys,
+    ) -> Result<Option<OwnedKey>> {
+        let mut best = None;
+        let mut most = self.layout.workers as f64 * MAX_SHARE_OF_WORKERS;
+        for (position, key) in keys.iter().enumerate() {
+            if null_keys == NullKeys::Unequal
+                && let Some(column) = key.downcast_ref().map(Column::index)
+                && let Some((scan, column)) = shared_scan(&probe.plan, column)
+                && let Some(bounds) = self.layout.tables.bounds(scan, column)?
+                && bounds.copies <= most
+            {
+                most = bounds.copies;
+                best = Some(OwnedKey {
+                    position,
+                    owners: Arc::new(Owners::new(&bounds.by_worker)),
+                    copies: bounds.copies,
+                });
+            }
+        }
+        Ok(best)
+    }
+
+    /// A worker then has only the build rows for its own probe rows, and so only their filters.
+    fn send_to_owners(
+        &mut self,
+        build: Spread,
+        keys: &[PhysicalExprRef],
+        owned: OwnedKey,
+    ) -> Result<(Spread, Reach)> {
+        let key = &keys[owned.position..=owned.position];
+        Ok((self.send(build, key, Some(owned.owners))?, Reach::Stage))
     }
 
     fn plan_shuffle(
@@ -107,12 +182,15 @@ impl Placer<'_> {
         join: &SharedHashJoinExec,
         rows: JoinRows,
         are_placed: [bool; 2],
+        key_copies: f64,
     ) -> Shuffle {
-        let [build, probe] = join.inputs().map(|side| SHUFFLE + width(&side.schema()));
+        let cost = |side: Plan| SHUFFLE + self.sent(width(&side.schema())) * BYTE;
+        let [build, probe] = join.inputs().map(cost);
         let (workers, spec) = (self.layout.workers as f64, &join.spec);
         let unless_placed = |side: usize, cost: f64| if are_placed[side] { 0.0 } else { cost };
         let plain = unless_placed(0, rows.build * build) + unless_placed(1, rows.probe * probe);
-        let reduced = rows.build * (build + workers * KEY) + unless_placed(1, rows.matched * probe);
+        let reduced =
+            rows.build * (build + key_copies * KEY) + unless_placed(1, rows.matched * probe);
         let key_bytes = rows.build * (spec.on.len() * size_of::<i64>()) as f64;
         let is_reduced = reduced < plain
             && key_bytes <= self.layout.max_broadcast as f64
@@ -134,13 +212,14 @@ impl Placer<'_> {
         join: &SharedHashJoinExec,
         [mut build, mut probe]: [Spread; 2],
         shuffle: Shuffle,
+        owned: Option<OwnedKey>,
     ) -> Result<Spread> {
         let (build_keys, probe_keys): (Vec<_>, Vec<_>) = join.spec.on.iter().cloned().unzip();
         if shuffle.is_reduced {
             let columns = positions(&build_keys).unwrap_or_default();
             let (keep, kept) = self.keep(&build.plan, columns, true)?;
             build.plan = keep;
-            probe = self.reduced(probe, &probe_keys, kept, join.spec.null_keys)?;
+            probe = self.reduced(probe, &probe_keys, kept, join.spec.null_keys, owned)?;
         }
         // A probe side starts once a worker has all its build rows. If those come by a shuffle,
         // every worker has by then kept its keys.
@@ -165,14 +244,17 @@ impl Placer<'_> {
         keys: &[PhysicalExprRef],
         kept: Plan,
         null_keys: NullKeys,
+        owned: Option<OwnedKey>,
     ) -> Result<Spread> {
-        let on = columns_of(&kept.schema())
-            .zip(keys.iter().cloned())
-            .collect();
-        let all_keys = self.broadcast(Spread::over(kept, []))?;
+        let kept_keys = Vec::from_iter(columns_of(&kept.schema()));
+        let (kept, reach) = match owned {
+            Some(owned) => self.send_to_owners(Spread::over(kept, []), &kept_keys, owned)?,
+            None => (self.broadcast(Spread::over(kept, []))?, Reach::Worker),
+        };
+        let on = kept_keys.into_iter().zip(keys.iter().cloned()).collect();
         probe.map(|probe| {
-            let semi = SharedHashJoinExec::semi([all_keys.plan, probe], on, null_keys)?;
-            self.routed(semi, Reach::Worker)
+            let semi = SharedHashJoinExec::semi([kept.plan, probe], on, null_keys)?;
+            self.routed(semi, reach)
         })
     }
 
@@ -194,7 +276,7 @@ impl Placer<'_> {
         };
         let build = if hash.is_some_and(|join| join.mode == PartitionMode::Partitioned) {
             // Both are fresh from a shuffle, or one might only have been repartitioned in place.
-            let is_shuffled = |side: &Spread| side.plan.is::<NetworkShuffleExec>();
+            let is_shuffled = |side: &Spread| Unpack::of(&side.plan).is_some();
             match build {
                 Placed::Workers(build) if is_shuffled(&build) && is_shuffled(&probe) => build,
                 _ => return Ok(None),

@@ -13,6 +13,7 @@ mod place;
 mod shown;
 
 use std::fmt::Debug;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use datafusion::common::{Result, ScalarValue};
@@ -45,6 +46,9 @@ pub trait Tables: Debug + Send + Sync {
         column: usize,
     ) -> Result<Option<Vec<(ScalarValue, ScalarValue)>>>;
 
+    /// `None` unless the column has integers or dates, with bounds in every file.
+    fn bounds(&self, scan: &Plan, column: usize) -> Result<Option<ShareBounds>>;
+
     fn filtered(&self, scan: &Plan, filter: PhysicalExprRef) -> Result<Plan>;
 
     /// Whether an operator of another crate's can take its one input in any partitions.
@@ -62,6 +66,14 @@ pub trait Tables: Debug + Send + Sync {
 pub struct ScanSize {
     pub bytes: u64,
     pub rows: u64,
+}
+
+/// The values that a column may have in each share of a scan.
+pub struct ShareBounds {
+    /// In order, and apart.
+    pub by_worker: Vec<Vec<RangeInclusive<i64>>>,
+    /// The workers that may have a row's value, on average.
+    pub copies: f64,
 }
 
 /// One attempt at a query, and the workers that it has.

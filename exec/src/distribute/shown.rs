@@ -9,6 +9,7 @@ use datafusion::common::{Result, internal_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_plan::metrics::{Count, Metric, MetricValue, MetricsSet, Time};
+use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 use datafusion_distributed::{BroadcastExec, DistributedExec, NetworkBoundaryExt};
 use foldhash::HashMap;
@@ -56,7 +57,8 @@ impl Reports {
         let mut inputs = Vec::from_iter(children.iter().map(|it| self.show_from(it, next)));
         let is_plumbing = node.is::<DistributedExec>()
             || node.is::<BroadcastExec>()
-            || Pack::of(node).is_some()
+            || node.is::<RepartitionExec>() && Stage::of(children[0]).is_some()
+            || Pack::of(node).is_some_and(|pack| pack.0.is_none())
             || Unpack::of(node).is_some()
             || After::of(node).is_some();
         if is_plumbing && inputs.len() == 1 {

@@ -19,17 +19,10 @@ pub(crate) struct JoinRows {
     pub matched: f64,
 }
 
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct AggregateRows {
-    pub input: f64,
-    pub groups: f64,
-}
-
 /// Those of one statement. A wrong or missing one costs only speed.
 #[derive(Debug, Default)]
 pub struct Sizes {
     joins: Mutex<HashMap<Vec<String>, JoinRows>>,
-    aggregates: Mutex<HashMap<Vec<String>, AggregateRows>>,
 }
 
 /// A key, and the share of the rows that a runtime filter on it keeps.
@@ -50,10 +43,6 @@ impl Sizes {
         self.joins.lock().get(&names([build, probe])).copied()
     }
 
-    pub(crate) fn aggregate(&self, keys: &[PhysicalExprRef]) -> Option<AggregateRows> {
-        self.aggregates.lock().get(&names(keys)).copied()
-    }
-
     pub(super) fn note(&self, query: &Query) {
         for root in &query.roots {
             self.note_node(&root.node, &[], &query.columns);
@@ -63,13 +52,6 @@ impl Sizes {
     fn note_node(&self, node: &Node, filters: &[Thinning], columns: &Columns) {
         if let Op::Join(join) = &node.op {
             return self.note_join(node, join, filters, columns);
-        } else if let Op::Aggregate(aggregate) = &node.op {
-            let rows = AggregateRows {
-                input: thinned(&node.inputs[0], filters),
-                groups: thinned(node, filters),
-            };
-            let keys = aggregate.keys.iter().map(|id| columns.name(*id).to_owned());
-            self.aggregates.lock().insert(keys.collect(), rows);
         }
         for input in &node.inputs {
             self.note_node(input, filters, columns);

@@ -30,6 +30,11 @@ impl<'a> Writer<'a> {
         encode_varint(number as u64, &mut self.bytes);
     }
 
+    pub(crate) fn numbers(&mut self, numbers: &[usize]) {
+        self.number(numbers.len());
+        numbers.iter().for_each(|number| self.number(*number));
+    }
+
     pub fn flag(&mut self, flag: bool) {
         self.number(flag.into());
     }

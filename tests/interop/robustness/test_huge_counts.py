@@ -53,9 +53,9 @@ def test_a_huge_count_fails_only_its_query(capped, tmp_path):
         resource.prlimit(server.process.pid, resource.RLIMIT_DATA, (limit, limit))
         for damage in many_row_groups, many_fields, many_pages:
             file = write_damaged(tmp_path / "warehouse" / damage.__name__, damage)
-            with pytest.raises(psycopg.Error, match="not valid Parquet.* is damaged"):
+            with pytest.raises(psycopg.Error, match=r"not valid Parquet.* is damaged"):
                 connection.execute(f"SELECT id FROM {damage.__name__}")
             # Loading does without the page index.
             if damage is not many_pages:
-                with pytest.raises(psycopg.Error, match="not valid Parquet.* is damaged"):
+                with pytest.raises(psycopg.Error, match=r"not valid Parquet.* is damaged"):
                     connection.execute(f"SELECT id FROM read_parquet('{file}')")

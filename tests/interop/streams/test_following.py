@@ -213,9 +213,10 @@ def test_trino_and_transactions_are_refused(lake, create, name):
     sql = f"SELECT * FROM follow_changes('{name}')"
     with pytest.raises(TrinoError, match="needs Flight SQL"):
         lake.trino(sql)
-    with lake.flight() as client, pytest.raises(pa.ArrowException, match="inside a transaction"):
+    with lake.flight() as client:
         flight_stream(client, "BEGIN").read_all()
-        flight_stream(client, sql)
+        with pytest.raises(pa.ArrowException, match="inside a transaction"):
+            flight_stream(client, sql)
 
 
 def test_adbc_gets_each_commit_as_it_comes(lake, create, run, name):

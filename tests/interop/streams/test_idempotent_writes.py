@@ -62,7 +62,7 @@ def many(connection, t):
         ("UPDATE {t} SET id = id + 10", [11, 12]),
         ("DELETE FROM {t} WHERE id = (SELECT max(id) FROM {t})", [1]),
         ("DELETE FROM {t} WHERE id = 99", [1, 2]),
-        ("MERGE INTO {t} USING (VALUES 1) s ON true WHEN MATCHED THEN UPDATE SET id = id * 2", [2, 4]),
+        ("MERGE INTO {t} USING (VALUES 1) ON true WHEN MATCHED THEN UPDATE SET id = id*2", [2, 4]),
         ("CREATE OR REPLACE TABLE {t} AS SELECT id + 1 AS id FROM {t}", [2, 3]),
         ("BEGIN; DELETE FROM {t} WHERE id = 1; INSERT INTO {t} VALUES (1), (5); COMMIT", [1, 2, 5]),
         (copy, [1, 2, 7, 8]),

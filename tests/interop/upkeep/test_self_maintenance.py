@@ -81,7 +81,7 @@ def test_the_properties_are_set_checked_and_shown(start, lake):
         assert Log(path).protocol == {"minReaderVersion": 1, "minWriterVersion": 2}
         shown = tended.connection.execute("SHOW CREATE TABLE t").fetchone()[0]
         assert "auto_optimize = true,\n   auto_vacuum = true" in shown
-        with pytest.raises(Exception, match="'sandbar.autoVacuum' must be true or false"):
+        with pytest.raises(Exception, match=r"'sandbar\.autoVacuum' must be true or false"):
             tended.run("ALTER TABLE t SET TBLPROPERTIES ('sandbar.autovacuum' = 'yes')")
         assert tended.health("t").maintenance_state == "DISABLED"
         tended.run("ALTER TABLE t SET PROPERTIES auto_optimize = DEFAULT, auto_vacuum = false")

@@ -7,7 +7,6 @@
 //!
 //! In a cluster each worker runs a [`share`] of the scan, which reaches it in its [`wire`] form.
 
-mod contested;
 pub(super) mod estimates;
 mod exec;
 mod file;
@@ -19,10 +18,10 @@ mod provider;
 mod queue;
 mod selection;
 mod share;
+mod share_bounds;
 mod wire;
 mod worker;
 
-pub use contested::contested_ranges;
 pub use estimates::estimate_scan;
 pub(super) use exec::DeltaScanExec;
 pub use for_writes::ROW_ID_COLUMN;
@@ -32,4 +31,5 @@ pub use metrics::ScanProgress;
 pub use provider::HIDDEN_COLUMNS;
 pub(super) use provider::{DeltaProvider, ScanColumn};
 pub use share::{scanned_bytes, scanned_rows, split_scan, with_filter};
+pub use share_bounds::{contested_ranges, share_bounds};
 pub(super) use wire::ScanMessage;

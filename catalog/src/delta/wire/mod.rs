@@ -17,7 +17,9 @@ use sandbar_common::{Error, error};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-pub use super::scan::{contested_ranges, scanned_bytes, scanned_rows, split_scan, with_filter};
+pub use super::scan::{
+    contested_ranges, scanned_bytes, scanned_rows, share_bounds, split_scan, with_filter,
+};
 pub(super) use files::FileMessage;
 pub(super) use table::RemoteTable;
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use datafusion::common::{Result, ScalarValue, internal_err};
 use datafusion::physical_expr::PhysicalExprRef;
 use sandbar_catalog::delta::wire as catalog;
-use sandbar_exec::{Plan, ScanSize, Tables};
+use sandbar_exec::{Plan, ScanSize, ShareBounds, Tables};
 
 use crate::access::ProtectedScanExec;
 use crate::cluster::nodes::Node;
@@ -75,6 +75,11 @@ impl Tables for WorkerTables {
         column: usize,
     ) -> Result<Option<Vec<(ScalarValue, ScalarValue)>>> {
         catalog::contested_ranges(scan.as_ref(), &self.workers, column)
+    }
+
+    fn bounds(&self, scan: &Plan, column: usize) -> Result<Option<ShareBounds>> {
+        let bounds = catalog::share_bounds(scan.as_ref(), &self.workers, column)?;
+        Ok(bounds.map(|(by_worker, copies)| ShareBounds { by_worker, copies }))
     }
 
     fn filtered(&self, scan: &Plan, filter: PhysicalExprRef) -> Result<Plan> {

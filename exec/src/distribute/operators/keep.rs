@@ -64,8 +64,7 @@ impl Travels for Keep {
             return Ok(false);
         };
         out.number(keep.id);
-        out.number(keep.columns.len());
-        keep.columns.iter().for_each(|at| out.number(*at));
+        out.numbers(&keep.columns);
         out.flag(keep.passes);
         Ok(true)
     }

@@ -38,7 +38,9 @@ impl Operator for Stage {
 
     /// What holds for one task's rows need not hold for all the tasks' together.
     fn properties(&self, inputs: &[Plan]) -> Arc<PlanProperties> {
-        unordered(inputs[0].schema(), partitions(&inputs[0]))
+        let properties = unordered(inputs[0].schema(), partitions(&inputs[0]));
+        let boundedness = inputs[0].properties().boundedness;
+        Arc::new(properties.as_ref().clone().with_boundedness(boundedness))
     }
 
     fn execute(

@@ -10,6 +10,7 @@ use datafusion::physical_plan::metrics::{BaselineMetrics, RecordOutput};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
+use tokio::sync::mpsc;
 
 use super::Execution;
 use super::partitions::{Part, Partitions};
@@ -39,10 +40,16 @@ struct Merger {
 
 pub(super) fn merged_stream(
     work: SharedStep<Mutex<Vec<Work>>>,
+    outlet: Option<mpsc::Receiver<RecordBatch>>,
     execution: Execution,
     partition: usize,
 ) -> SendableRecordBatchStream {
     let schema = Arc::clone(execution.spec.output_schema());
+    let early = outlet.map(|mut outlet| {
+        let baseline = BaselineMetrics::new(&execution.metrics, partition);
+        let states = stream::poll_fn(move |waker| outlet.poll_recv(waker));
+        states.map(move |states| Ok(states.record_output(&baseline)))
+    });
     let start = async move {
         let merger = Merger {
             shared: work.await.map_err(DataFusionError::Shared)?,
@@ -55,10 +62,9 @@ pub(super) fn merged_stream(
             Ok(batch.map(|batch| (batch.record_output(&merger.baseline), merger)))
         }))
     };
-    Box::pin(RecordBatchStreamAdapter::new(
-        schema,
-        stream::once(start).try_flatten().fuse(),
-    ))
+    let merged = stream::once(start).try_flatten();
+    let batches = stream::select(stream::iter(early).flatten(), merged);
+    Box::pin(RecordBatchStreamAdapter::new(schema, batches.fuse()))
 }
 
 impl Merger {

@@ -12,6 +12,7 @@ use datafusion::physical_plan::metrics::MetricBuilder;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, collect};
 use futures::TryStreamExt;
 use parking_lot::Mutex;
+use tokio::sync::mpsc;
 
 use super::Execution;
 use super::merge::Work;
@@ -34,13 +35,17 @@ const SERIAL_GROUPS: usize = 1 << 13;
 const MIN_PARTITIONS: usize = 64;
 
 /// Reads the whole input. Returns what is left to do, for the output's partitions to share.
+/// A reader that has an outlet sends there what it gives up before the end.
 pub(super) async fn read_all(
     input: Arc<dyn ExecutionPlan>,
     execution: Execution,
+    outlets: Vec<mpsc::Sender<RecordBatch>>,
 ) -> Result<Mutex<Vec<Work>>> {
     let readers = input.output_partitioning().partition_count();
     let partitions = Arc::new(Partitions::new(&execution, MIN_PARTITIONS.max(readers * 4)));
+    let mut outlets = outlets.into_iter();
     let reads = (0..readers).map(|partition| {
+        let outlet = outlets.next();
         let (input, execution, partitions) = (
             Arc::clone(&input),
             execution.clone(),
@@ -48,7 +53,7 @@ pub(super) async fn read_all(
         );
         async move {
             Reader::new(&execution, &execution.spec.grouping, &partitions, readers)?
-                .read(input, partition)
+                .read(input, partition, outlet)
                 .await
         }
     });
@@ -88,6 +93,8 @@ struct Reader {
     table: Table,
     memory: MemoryReservation,
     partitions: Arc<Partitions>,
+    /// States on their way to an outlet, in place of the partitions.
+    leaving: Option<Vec<RecordBatch>>,
     is_result: bool,
     /// The grouping sets that take every state which leaves this reader, with their keys.
     coarser: Vec<(Vec<PhysicalExprRef>, Reader)>,
@@ -120,6 +127,7 @@ impl Reader {
             table: Table::new(&execution.spec)?,
             memory: execution.reservation(),
             partitions: Arc::clone(partitions),
+            leaving: None,
             is_result: grouping.is_result,
             coarser: coarser.collect::<Result<_>>()?,
             is_alone: readers == 1,
@@ -136,17 +144,45 @@ impl Reader {
         mut self,
         input: Arc<dyn ExecutionPlan>,
         partition: usize,
+        outlet: Option<mpsc::Sender<RecordBatch>>,
     ) -> Result<(Table, MemoryReservation)> {
+        let mut has_sent = false;
+        self.leaving = outlet.as_ref().map(|_| Vec::new());
         let time = MetricBuilder::new(&self.execution.metrics).elapsed_compute(partition);
         let mut input = input.execute(partition, Arc::clone(&self.execution.context))?;
         while let Some(batch) = input.try_next().await? {
-            let _timer = time.timer();
+            let timer = time.timer();
             for rows in self.execution.spec.evaluate(&batch)? {
                 self.add(rows)?;
             }
+            timer.done();
+            has_sent |= self.send(outlet.as_ref()).await;
         }
+        // Only tables that have paid to the end are worth merging with each other first.
+        if has_sent {
+            self.hand_over_bypassed()?;
+            self.hand_over_table(false)?;
+            self.send(outlet.as_ref()).await;
+        }
+        self.leaving = None;
         let _timer = time.timer();
         self.finish()
+    }
+
+    /// Gives whether any states were waiting.
+    async fn send(&mut self, outlet: Option<&mpsc::Sender<RecordBatch>>) -> bool {
+        let (Some(outlet), Some(leaving)) = (outlet, &mut self.leaving) else {
+            return false;
+        };
+        let has_any = !leaving.is_empty();
+        for states in leaving.drain(..) {
+            for start in (0..states.num_rows()).step_by(MIN_GROUPS) {
+                let some = states.slice(start, MIN_GROUPS.min(states.num_rows() - start));
+                // If that fails, nothing reads this partition any more.
+                outlet.send(some).await.ok();
+            }
+        }
+        has_any
     }
 
     fn add(&mut self, rows: Rows) -> Result<()> {
@@ -220,8 +256,10 @@ impl Reader {
     }
 
     fn hand_over(&mut self, states: &RecordBatch) -> Result<()> {
-        if self.is_result {
-            self.partitions.add(states)?;
+        match &mut self.leaving {
+            _ if !self.is_result => {}
+            Some(leaving) => leaving.push(states.clone()),
+            None => self.partitions.add(states)?,
         }
         self.feed_coarser(states)
     }
@@ -248,7 +286,8 @@ impl Reader {
         self.rows_to_bypass = self.rows_to_bypass.saturating_sub(rows.len);
         self.bypassed_rows += rows.len;
         self.bypassed.push(self.table.pass_through(rows)?);
-        match self.bypassed_rows >= MIN_GROUPS || self.rows_to_bypass == 0 {
+        let is_due = self.bypassed_rows >= MIN_GROUPS || self.leaving.is_some();
+        match is_due || self.rows_to_bypass == 0 {
             true => self.hand_over_bypassed(),
             false => Ok(()),
         }

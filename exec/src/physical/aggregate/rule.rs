@@ -279,6 +279,7 @@ fn first_step(
         state_schema: Arc::new(Schema::new(fields.collect::<Vec<_>>())),
         result_schema: None,
         without_input: None,
+        may_repeat: false,
     })
 }
 

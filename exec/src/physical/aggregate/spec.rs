@@ -26,6 +26,8 @@ pub(super) struct AggregateSpec {
     pub(super) result_schema: Option<SchemaRef>,
     /// Gives the rows that are due even without input, as for `GROUP BY ()`.
     pub(super) without_input: Option<Arc<dyn ExecutionPlan>>,
+    /// Whether a group may come out more than once, since a later stage merges the states.
+    pub(super) may_repeat: bool,
 }
 
 /// One grouping set, and those that are made by merging its groups.

@@ -37,6 +37,7 @@ impl HashAggregateExec {
         let empty_states = totals.map(|last_step| Arc::clone(last_step.children()[0]));
         let spec = AggregateSpec {
             result_schema: None,
+            may_repeat: true,
             without_input: empty_states.filter(|_| self.key_count() > 0),
             ..AggregateSpec::clone(&self.spec)
         };
@@ -58,6 +59,7 @@ impl HashAggregateExec {
             state_schema: Arc::clone(&spec.state_schema),
             result_schema: spec.result_schema.clone(),
             without_input: spec.without_input.clone().filter(|_| self.key_count() == 0),
+            may_repeat: false,
         };
         Self::over(states, Arc::new(spec))
     }

@@ -28,6 +28,7 @@ impl Travels for HashAggregateExec {
         })?;
         out.list(&spec.result_schema, Writer::schema)?;
         out.list(&spec.without_input, Writer::plan)?;
+        out.flag(spec.may_repeat);
         Ok(true)
     }
 
@@ -50,6 +51,7 @@ impl Travels for HashAggregateExec {
             })?,
             result_schema: from.optional(Reader::schema)?,
             without_input: from.optional(Reader::plan)?,
+            may_repeat: from.flag()?,
             state_schema,
         };
         Ok(Self::over(input, Arc::new(spec)))

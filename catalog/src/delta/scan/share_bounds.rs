@@ -1,4 +1,4 @@
-//! Finds the values of a column that more than one worker may read.
+//! Finds the values of a column that each worker may read, and those that more than one may.
 //!
 //! The log's bounds enclose a file's values. So if the bounds of only one worker's files cover a
 //! value, that worker has all the rows with it. A file that is cut counts for each of its workers.
@@ -15,11 +15,14 @@ use itertools::Itertools;
 use sandbar_columnar::ColumnPath;
 
 use super::exec::DeltaScanExec;
+use super::plan::ScanPlan;
 use crate::delta::files::{Placement, Totals};
 
 /// More ranges make a slow filter.
 const MAX_RANGES: usize = 128;
 const MAX_CONTESTED_SHARE: f64 = 0.1;
+/// Every task's plan has the bounds of all shares.
+const MAX_SENT_RANGES: usize = 1 << 14;
 
 type Values = RangeInclusive<i64>;
 
@@ -34,33 +37,9 @@ pub fn contested_ranges(
     column: usize,
 ) -> Result<Option<Vec<(ScalarValue, ScalarValue)>>> {
     let plan = &DeltaScanExec::of(plan)?.plan;
-    let is_whole = |it: &&DataType| it.is_signed_integer() || **it == DataType::Date32;
-    let field = plan.output.fields().get(column);
-    let Some(data_type) = field.map(|it| it.data_type()).filter(is_whole) else {
+    let Some(Spans { by_worker, files }) = Spans::of(plan, workers, column)? else {
         return Ok(None);
     };
-    let path = ColumnPath::column(column);
-    let Some(bounds) = plan.zones([&path], &plan.selected)?.remove(&path) else {
-        return Ok(None);
-    };
-    let (zones, assignment) = (&bounds.zones, plan.assignment(workers)?);
-    let (min, max) = (integers(&zones.min)?, integers(&zones.max)?);
-    let (mut by_worker, mut files) = (vec![Vec::new(); workers.len()], Vec::new());
-    for at in zones.may_have_value.set_indices() {
-        let (position, values) = (plan.selected.value(at), min.value(at)..=max.value(at));
-        if min.is_null(at) || max.is_null(at) || values.is_empty() {
-            return Ok(None);
-        }
-        match assignment.of(position) {
-            Placement::Whole(worker) => by_worker[*worker].push(values.clone()),
-            Placement::Cut(cuts) => {
-                for (worker, _) in cuts {
-                    by_worker[*worker].push(values.clone());
-                }
-            }
-        }
-        files.push((values, Totals::of([plan.file(position)]).rows));
-    }
     let contested = shared_values(by_worker);
     if contested.len() > MAX_RANGES
         || rows_within(&contested, &files) > plan.totals.rows as f64 * MAX_CONTESTED_SHARE
@@ -69,11 +48,68 @@ pub fn contested_ranges(
     }
     let scalar = |value: &i64| {
         let array: ArrayRef = Arc::new(Int64Array::from(vec![*value]));
-        ScalarValue::try_from_array(&cast(&array, data_type)?, 0)
+        ScalarValue::try_from_array(&cast(&array, plan.output.field(column).data_type())?, 0)
     };
     let ranges = contested.iter();
     let ranges = ranges.map(|range| Ok((scalar(range.start())?, scalar(range.end())?)));
     ranges.collect::<Result<_>>().map(Some)
+}
+
+/// Each worker's ranges of an output `column`, and how many workers' have a row's value on average.
+/// `None` unless it is an integer or a date with bounds in every file.
+pub fn share_bounds(
+    plan: &dyn ExecutionPlan,
+    workers: &[String],
+    column: usize,
+) -> Result<Option<(Vec<Vec<Values>>, f64)>> {
+    let plan = &DeltaScanExec::of(plan)?.plan;
+    let spans = Spans::of(plan, workers, column)?;
+    let spans = spans.filter(|it| it.by_worker.iter().flatten().count() <= MAX_SENT_RANGES);
+    Ok(spans.map(|Spans { by_worker, files }| {
+        let rows = by_worker.iter().map(|ranges| rows_within(ranges, &files));
+        let copies = (rows.sum::<f64>() / plan.totals.rows as f64).max(1.0);
+        (by_worker, copies)
+    }))
+}
+
+struct Spans {
+    /// In order, and apart.
+    by_worker: Vec<Vec<Values>>,
+    /// With their rows.
+    files: Vec<(Values, u64)>,
+}
+
+impl Spans {
+    fn of(plan: &ScanPlan, workers: &[String], column: usize) -> Result<Option<Self>> {
+        let is_whole = |it: &DataType| it.is_signed_integer() || *it == DataType::Date32;
+        if !(plan.output.fields().get(column)).is_some_and(|it| is_whole(it.data_type())) {
+            return Ok(None);
+        }
+        let path = ColumnPath::column(column);
+        let Some(bounds) = plan.zones([&path], &plan.selected)?.remove(&path) else {
+            return Ok(None);
+        };
+        let (zones, assignment) = (&bounds.zones, plan.assignment(workers)?);
+        let (min, max) = (integers(&zones.min)?, integers(&zones.max)?);
+        let (mut by_worker, mut files) = (vec![Vec::new(); workers.len()], Vec::new());
+        for at in zones.may_have_value.set_indices() {
+            let (position, values) = (plan.selected.value(at), min.value(at)..=max.value(at));
+            if min.is_null(at) || max.is_null(at) || values.is_empty() {
+                return Ok(None);
+            }
+            match assignment.of(position) {
+                Placement::Whole(worker) => by_worker[*worker].push(values.clone()),
+                Placement::Cut(cuts) => {
+                    for (worker, _) in cuts {
+                        by_worker[*worker].push(values.clone());
+                    }
+                }
+            }
+            files.push((values, Totals::of([plan.file(position)]).rows));
+        }
+        let by_worker = by_worker.into_iter().map(merged).collect();
+        Ok(Some(Self { by_worker, files }))
+    }
 }
 
 fn integers(bounds: &ArrayRef) -> Result<Int64Array> {
@@ -83,8 +119,7 @@ fn integers(bounds: &ArrayRef) -> Result<Int64Array> {
 
 /// What the ranges of two or more workers cover, in order.
 fn shared_values(by_worker: Vec<Vec<Values>>) -> Vec<Values> {
-    // Once merged, a worker's ranges overlap only those of others.
-    let all = by_worker.into_iter().flat_map(merged);
+    let all = by_worker.into_iter().flatten();
     let (mut shared, mut furthest) = (Vec::new(), None::<i64>);
     for range in all.sorted_unstable_by_key(|range| *range.start()) {
         let (start, end) = range.into_inner();

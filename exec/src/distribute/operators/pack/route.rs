@@ -1,0 +1,216 @@
+//! Which partition of which worker each row of a shuffle is for.
+
+use std::fmt;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, RecordBatch, UInt32Array};
+use arrow::compute::take_record_batch;
+use arrow::datatypes::{Schema, UInt32Type};
+use datafusion::common::{Result, internal_datafusion_err};
+use datafusion::physical_expr::PhysicalExprRef;
+use datafusion::physical_expr_common::physical_expr::fmt_sql;
+use datafusion::physical_plan::metrics::Time;
+use datafusion::physical_plan::repartition::BatchPartitioner;
+use itertools::Itertools;
+use sandbar_columnar::{bounds, widen};
+
+use crate::physical::arrays::columns_of;
+use crate::wire::{Reader, Writer};
+
+/// Where any of a worker's partitions will do, so many batches in a row go to one.
+const SPLITS_PER_PARTITION: usize = 8;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Route {
+    pub keys: Vec<PhysicalExprRef>,
+    /// With these, a row goes to each worker that may have its one key. Without, by a hash.
+    pub owners: Option<Arc<Owners>>,
+    pub workers: usize,
+    /// Of each worker.
+    pub partitions: usize,
+}
+
+/// Spans of integers, in order: the first value of each, and the workers that may have any of them.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Owners(Vec<(i64, Vec<usize>)>);
+
+impl Owners {
+    /// No two ranges of one worker overlap.
+    pub fn new(by_worker: &[Vec<RangeInclusive<i64>>]) -> Self {
+        let ranges = by_worker.iter().flatten();
+        let starts = ranges.flat_map(|it| [*it.start(), it.end().saturating_add(1)]);
+        let starts = starts.chain([i64::MIN]).sorted_unstable().dedup();
+        let mut owners = Self(starts.map(|start| (start, Vec::new())).collect());
+        for (worker, ranges) in by_worker.iter().enumerate() {
+            for range in ranges {
+                let spans = owners.span_of(*range.start())..=owners.span_of(*range.end());
+                owners.0[spans].iter_mut().for_each(|it| it.1.push(worker));
+            }
+        }
+        owners
+    }
+
+    fn span_of(&self, value: i64) -> usize {
+        self.0.partition_point(|(start, _)| *start <= value) - 1
+    }
+
+    /// Each worker's rows.
+    fn split(&self, rows: &RecordBatch, keys: &[i64], workers: usize) -> Result<Parts> {
+        let (least, most) = bounds(keys).unwrap_or_default();
+        let (first, last) = (self.span_of(least), self.span_of(most));
+        if first == last {
+            let owners = self.0[first].1.iter();
+            return Ok(owners.map(|worker| (*worker, rows.clone())).collect());
+        }
+        let (spans, mut taken) = (&self.0[first..=last], vec![Vec::new(); workers]);
+        for (key, row) in keys.iter().zip(0_u32..) {
+            let (_, owners) = &spans[spans.partition_point(|(start, _)| start <= key) - 1];
+            owners.iter().for_each(|worker| taken[*worker].push(row));
+        }
+        let taken = taken.into_iter().enumerate().filter(|it| !it.1.is_empty());
+        taken
+            .map(|(worker, own)| Ok((worker, take_record_batch(rows, &UInt32Array::from(own))?)))
+            .collect()
+    }
+}
+
+type Parts = Vec<(usize, RecordBatch)>;
+
+impl Route {
+    pub(super) fn write(&self, out: &mut Writer) -> Result<()> {
+        out.exprs(&self.keys)?;
+        out.list(&self.owners, |out, owners| {
+            out.list(&owners.0, |out, (start, workers)| {
+                out.number(*start as usize);
+                out.numbers(workers);
+                Ok(())
+            })
+        })?;
+        out.number(self.workers);
+        out.number(self.partitions);
+        Ok(())
+    }
+
+    pub(super) fn read(from: &mut Reader, input: &Schema) -> Result<Self> {
+        let span = |from: &mut Reader| Ok((from.number()? as i64, from.list(Reader::number)?));
+        Ok(Self {
+            keys: from.exprs(input)?,
+            owners: from.optional(|from| Ok(Arc::new(Owners(from.list(span)?))))?,
+            workers: from.number()?,
+            partitions: from.number()?,
+        })
+    }
+}
+
+impl fmt::Display for Route {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let keys = self.keys.iter().map(|key| fmt_sql(key.as_ref())).join(", ");
+        match self.owners {
+            Some(_) => write!(f, "by_bounds=[{keys}]"),
+            None => write!(f, "by_hash=[{keys}]"),
+        }
+    }
+}
+
+pub(super) struct Router {
+    route: Route,
+    by_hash: BatchPartitioner,
+    /// For each partition of each worker, a value that the library's shuffle sends there.
+    tags: Vec<u32>,
+    splits: usize,
+}
+
+impl Router {
+    pub fn new(route: &Route) -> Result<Self> {
+        let count = route.workers * route.partitions;
+        Ok(Self {
+            route: route.clone(),
+            by_hash: partitioner(route.keys.clone(), count)?,
+            tags: tags(count)?,
+            splits: 0,
+        })
+    }
+
+    /// About how many parts come of a split.
+    pub fn ways(&self) -> usize {
+        match self.route.owners {
+            Some(_) => 1,
+            None => self.tags.len(),
+        }
+    }
+
+    /// Each part comes with its tag.
+    pub fn split(&mut self, rows: RecordBatch) -> Result<Vec<(u32, RecordBatch)>> {
+        let Route { keys, owners, .. } = &self.route;
+        let parts: Parts = match owners {
+            None => self.by_hash.partition_iter(rows)?.try_collect()?,
+            Some(owners) => {
+                let keys = widen(&keys[0].evaluate(&rows)?.into_array(rows.num_rows())?);
+                let keys = keys.ok_or_else(|| internal_datafusion_err!("A key has no bounds"))?;
+                let mut parts = owners.split(&rows, &keys, self.route.workers)?;
+                let partition = self.splits / SPLITS_PER_PARTITION % self.route.partitions;
+                for (to, _) in &mut parts {
+                    *to = *to * self.route.partitions + partition;
+                }
+                parts
+            }
+        };
+        self.splits += 1;
+        let tagged = parts.into_iter().map(|(to, rows)| (self.tags[to], rows));
+        Ok(tagged.collect())
+    }
+}
+
+fn partitioner(keys: Vec<PhysicalExprRef>, count: usize) -> Result<BatchPartitioner> {
+    BatchPartitioner::new_hash_partitioner(keys, count, Time::new())
+}
+
+fn tags(count: usize) -> Result<Vec<u32>> {
+    let mut candidates = 8 * count as u32;
+    loop {
+        let values: ArrayRef = Arc::new(UInt32Array::from_iter_values(0..candidates));
+        let values = RecordBatch::try_from_iter([("tag", values)])?;
+        let mut by_hash = partitioner(columns_of(values.schema_ref()).collect(), count)?;
+        let firsts = by_hash
+            .partition_iter(values)?
+            .map_ok(|(to, part)| (to, part.column(0).as_primitive::<UInt32Type>().value(0)));
+        let firsts: Vec<_> = firsts.try_collect()?;
+        if firsts.len() == count {
+            return Ok(firsts.into_iter().sorted().map(|it| it.1).collect());
+        }
+        candidates *= 2;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::Int64Array;
+    use arrow::datatypes::Int64Type;
+
+    use super::*;
+
+    #[test]
+    fn a_row_goes_to_each_worker_whose_ranges_have_its_key() {
+        let ranges = [
+            vec![i64::MIN..=-5, 3..=7],
+            vec![],
+            vec![7..=7, 9..=i64::MAX],
+            vec![0..=9],
+        ];
+        let (owners, all) = (Owners::new(&ranges), [i64::MIN, i64::MAX].into_iter());
+        let all = Vec::from_iter(all.chain(-7..12));
+        for keys in all.chunks(1).chain(all.chunks(4)).chain([&all[..]]) {
+            let column: ArrayRef = Arc::new(Int64Array::from(keys.to_vec()));
+            let rows = RecordBatch::try_from_iter([("key", column)]).unwrap();
+            let mut found = vec![Vec::new(); ranges.len()];
+            for (worker, rows) in owners.split(&rows, keys, ranges.len()).unwrap() {
+                found[worker] = rows.column(0).as_primitive::<Int64Type>().values().to_vec();
+            }
+            for (found, ranges) in found.iter().zip(&ranges) {
+                let is_own = |key: &i64| ranges.iter().any(|it| it.contains(key));
+                assert_eq!(*found, Vec::from_iter(keys.iter().copied().filter(is_own)));
+            }
+        }
+    }
+}
