@@ -84,9 +84,11 @@ def _measure(
     layout: Layout, workload: Workload, answers: dict[str, Answer], options: Options
 ) -> Costs:
     assert options.binary is not None
-    # All the caches together get what one node's has by default.
-    settings = [f"cache.max-size={memory_bytes() // 2 // max(layout.workers, 1)}B"]
-    settings += ["task.concurrency=1"] * layout.pinned + options.settings
+    # All the workers together get the cache and the tasks that one node has by default.
+    nodes = max(layout.workers, 1)
+    tasks = 1 if layout.pinned else max(len(os.sched_getaffinity(0)) // nodes, 1)
+    settings = [f"cache.max-size={memory_bytes() // 2 // nodes}B", f"task.concurrency={tasks}"]
+    settings += options.settings
     arguments = [f"--warehouse={workload.folder}", *(f"--set={pair}" for pair in settings)]
     with ExitStack() as stack:
         scratch = tempfile.TemporaryDirectory(dir=options.workspace.root, prefix="scratch-")

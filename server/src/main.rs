@@ -5,6 +5,7 @@
 //! [`net`], [`login`] says who a client is, and [`demo`] makes data. [`cluster`] runs a worker, and
 //! [`ingest`] lands a Kafka topic.
 
+mod allocator;
 mod args;
 mod cli;
 mod cluster;
@@ -31,15 +32,13 @@ use sandbar_common::{Error, Result, error};
 
 use crate::args::{Args, Command, DemoArgs};
 
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// Statements are parsed and dropped on the protocols' threads, and both recurse.
 const STACK_SIZE: usize = 32 << 20;
 
 fn main() -> ExitCode {
+    allocator::keep_freed_memory();
     let command = Args::parse().command;
     // Reading the settings logs, so they are read again once the log has its format.
     let of_server = |settings: Result<Settings>| {
@@ -68,7 +67,12 @@ fn main() -> ExitCode {
 }
 
 fn run(command: Command) -> Result<()> {
-    let runtime = tokio::runtime::Builder::new_multi_thread()
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    if let (Command::Worker(_), Ok(cores)) = (&command, std::thread::available_parallelism()) {
+        // There they only pass messages on, and more of them would keep waking each other.
+        runtime.worker_threads(cores.get().div_ceil(2));
+    }
+    let runtime = runtime
         .thread_name("sandbar-io")
         .thread_stack_size(STACK_SIZE)
         .enable_all()

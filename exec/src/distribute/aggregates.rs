@@ -1,23 +1,25 @@
 //! Brings the rows of each group to one worker, as states where that makes them fewer.
 
+use std::ptr;
 use std::sync::Arc;
 
 use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::Operator as Op;
 use datafusion::logical_expr::Operator::{And, Gt, GtEq, Lt, LtEq, Or};
 use datafusion::physical_expr::PhysicalExprRef;
-use datafusion::physical_expr::expressions::{BinaryExpr, IsNotNullExpr, IsNullExpr, lit};
+use datafusion::physical_expr::expressions::{BinaryExpr, Column, IsNotNullExpr, IsNullExpr, lit};
 use datafusion::physical_plan::coop::CooperativeExec;
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::union::UnionExec;
 
 use super::exchange::positions;
+use super::joins::width;
 use super::place::{Placed, Placer, Spread};
 use crate::Plan;
-use crate::physical::HashAggregateExec;
 use crate::physical::arrays::columns_of;
 use crate::physical::runtime_filters::{Reach, routes};
+use crate::physical::{HashAggregateExec, SharedHashJoinExec};
 
 impl Placer<'_> {
     pub fn aggregate(
@@ -47,6 +49,44 @@ impl Placer<'_> {
         let shuffled = self.shuffle(states, &keys)?;
         let merged = shuffled.map(|states| Ok(aggregate.merging(states)));
         merged.map(Placed::Workers)
+    }
+
+    /// If `node` groups a join's rows by that join's keys and more, a shuffle for the join would
+    /// serve it too.
+    pub fn note_grouping(&mut self, node: &Plan) {
+        let Some(aggregate) = node.downcast_ref::<HashAggregateExec>() else {
+            return;
+        };
+        let below = |node: &Plan, columns: Vec<usize>| {
+            let routes = columns.into_iter().flat_map(|column| routes(node, column));
+            Vec::from_iter(routes)
+        };
+        let keys = Vec::from_iter(0..aggregate.key_count());
+        let key_width = node.schema().project(&keys).map_or(0.0, |it| width(&it));
+        let (mut columns, mut input) = (below(node, keys), node.children()[0]);
+        loop {
+            columns = below(input, columns.into_iter().map(|it| it.1).collect());
+            if !input.is::<ProjectionExec>() {
+                break;
+            }
+            input = input.children()[0];
+        }
+        let is_grouped = |side: usize, key: &PhysicalExprRef| {
+            let column = key.downcast_ref().map(Column::index);
+            column.is_some_and(|column| columns.contains(&(side, column)))
+        };
+        if let Some(join) = input.downcast_ref::<SharedHashJoinExec>()
+            && (join.spec.on.iter())
+                .all(|(left, right)| is_grouped(0, left) || is_grouped(1, right))
+        {
+            self.grouped.insert(ptr::from_ref(join).addr(), key_width);
+        }
+    }
+
+    /// 0 unless [`Self::note_grouping`] has found the join.
+    pub fn grouped_width(&self, join: &SharedHashJoinExec) -> f64 {
+        let width = self.grouped.get(&ptr::from_ref(join).addr());
+        width.copied().unwrap_or(0.0)
     }
 
     /// Where a table's files are sorted by a key, nearly all of a worker's groups are its own. It

@@ -21,7 +21,7 @@ use datafusion_distributed::{
 };
 use itertools::Itertools;
 
-use super::operators::{After, Collect, Owners, Pack, Route, Stage, Unpack, tag_column};
+use super::operators::{After, Collect, Pack, Route, Stage, Unpack, Way, tag_column};
 use super::place::{Placed, Placer, Spread};
 use crate::Plan;
 use crate::operator::{Operator, partitions, unordered};
@@ -79,21 +79,15 @@ impl Placer<'_> {
     pub fn shuffle(&mut self, input: Spread, keys: &[PhysicalExprRef]) -> Result<Spread> {
         Ok(Spread {
             keys: positions(keys),
-            ..self.send(input, keys, None)?
+            ..self.send(input, keys, Way::Hash)?
         })
     }
 
-    /// Each row goes to the `owners` of its key, or without those by a hash.
-    pub fn send(
-        &mut self,
-        input: Spread,
-        keys: &[PhysicalExprRef],
-        owners: Option<Arc<Owners>>,
-    ) -> Result<Spread> {
+    pub fn send(&mut self, input: Spread, keys: &[PhysicalExprRef], way: Way) -> Result<Spread> {
         let (workers, partitions) = (self.layout.workers, self.layout.partitions);
         let route = Route {
             keys: keys.to_vec(),
-            owners,
+            way,
             workers,
             partitions,
         };

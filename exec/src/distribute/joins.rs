@@ -5,23 +5,22 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Schema};
 use datafusion::common::{JoinType, Result};
 use datafusion::physical_expr::PhysicalExprRef;
-use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::joins::{
     CrossJoinExec, HashJoinExec, NestedLoopJoinExec, PartitionMode,
 };
 use datafusion::physical_plan::{ExecutionPlanProperties, Partitioning};
-use datafusion_distributed::NetworkBoundaryExt;
 
 use super::exchange::positions;
-use super::operators::{Owners, Share, Unpack};
+use super::operators::{Unpack, Way};
+use super::owners::OwnedKey;
 use super::place::{Placed, Placer, Spread};
 use crate::Plan;
 use crate::Rule;
 use crate::logical::JoinRows;
 use crate::operator::Operator;
 use crate::physical::arrays::columns_of;
-use crate::physical::runtime_filters::{Reach, routes};
+use crate::physical::runtime_filters::Reach;
 use crate::physical::{HashAggregateExec, NullKeys, SharedHashJoinExec};
 
 // What a row costs, in nanoseconds, besides [`BYTE`].
@@ -33,10 +32,10 @@ const KEY: f64 = 6.0;
 const STAGES: f64 = 1e6;
 /// To send what is one byte before it is packed.
 const BYTE: f64 = 0.5;
-/// Sorting rows by their keys' owners must save at least the rest of a broadcast.
-const MAX_SHARE_OF_WORKERS: f64 = 0.8;
+/// To merge a group's states, for each byte of its keys.
+const MERGE: f64 = 1.2;
 
-fn width(schema: &Schema) -> f64 {
+pub(super) fn width(schema: &Schema) -> f64 {
     let width = |data_type: &DataType| match data_type.primitive_width() {
         Some(width) => width,
         None if data_type.is_nested() => 128,
@@ -52,26 +51,6 @@ fn is_arranged(plan: &Plan) -> bool {
     plan.output_ordering().is_some()
         || matches!(plan.output_partitioning(), Partitioning::Hash(..))
         || !is_mixed && plan.children().pop().is_some_and(is_arranged)
-}
-
-/// The scan from whose shares a column comes without leaving its worker, and its position there.
-fn shared_scan(node: &Plan, column: usize) -> Option<(&Plan, usize)> {
-    let children = node.children();
-    // With a second route, a broadcast's filters would thin another input too.
-    match routes(node, column)[..] {
-        _ if node.is_network_boundary() => None,
-        [(_, column)] if Share::of(node).is_some() => Some((children[0], column)),
-        [(child, column)] if child + 1 == children.len() => shared_scan(children[child], column),
-        _ => None,
-    }
-}
-
-struct OwnedKey {
-    /// Among the join's keys.
-    position: usize,
-    owners: Arc<Owners>,
-    /// The workers that a row goes to, on average.
-    copies: f64,
 }
 
 impl Placer<'_> {
@@ -97,7 +76,8 @@ impl Placer<'_> {
         let may_broadcast = !spec.emits_leftovers() || self.layout.workers == 1;
         let must_broadcast = self.layout.workers == 1
             || may_broadcast && (spec.null_keys == NullKeys::Unknown || is_arranged(&right));
-        let owned = self.owned_key(&probe, &probe_keys, spec.null_keys)?;
+        let mut owned = self.owned_key(&probe, &probe_keys)?;
+        owned.take_if(|_| spec.null_keys != NullKeys::Unequal);
         let workers = self.layout.workers as f64;
         let copies = owned.as_ref().map_or(workers, |it| it.copies);
         let bytes = rows.build * width(&left.schema());
@@ -110,14 +90,18 @@ impl Placer<'_> {
                 let are_placed =
                     sides.map(|(side, keys)| side.keys.is_some() && side.keys == positions(keys));
                 let shuffle = self.plan_shuffle(join, rows, are_placed, copies);
-                let cost = rows.build * (copies - 1.0) * BUILD + self.sent(bytes * copies) * BYTE;
+                let cost = rows.build * (copies - 1.0) * BUILD
+                    + self.sent(bytes * copies) * BYTE
+                    + rows.build.min(rows.matched) * self.grouped_width(join) * MERGE;
                 if !(must_broadcast || may_broadcast && fits(copies) && cost <= shuffle.cost) {
                     let shuffled = self.shuffled(join, [build, probe], shuffle, owned);
                     return shuffled.map(Some);
                 }
                 match owned {
                     Some(owned) if self.replica(&left)?.is_none() => {
-                        self.send_to_owners(build, &build_keys, owned)?
+                        let sent = self.send_to_owners(build, &build_keys, &owned, Way::EveryOwner);
+                        // A worker has only some build rows, whose filters hold for its own scans.
+                        (sent?, Reach::Stage)
                     }
                     _ => {
                         let build = self.everywhere(Placed::Workers(build), &left)?;
@@ -137,44 +121,6 @@ impl Placer<'_> {
     /// The part of an `amount` that is for other workers than those that have it.
     fn sent(&self, amount: f64) -> f64 {
         amount * (1.0 - 1.0 / self.layout.workers as f64)
-    }
-
-    /// The key of the probe side whose values are on the fewest workers, by the bounds of the files.
-    fn owned_key(
-        &self,
-        probe: &Spread,
-        keys: &[PhysicalExprRef],
-        null_keys: NullKeys,
-    ) -> Result<Option<OwnedKey>> {
-        let mut best = None;
-        let mut most = self.layout.workers as f64 * MAX_SHARE_OF_WORKERS;
-        for (position, key) in keys.iter().enumerate() {
-            if null_keys == NullKeys::Unequal
-                && let Some(column) = key.downcast_ref().map(Column::index)
-                && let Some((scan, column)) = shared_scan(&probe.plan, column)
-                && let Some(bounds) = self.layout.tables.bounds(scan, column)?
-                && bounds.copies <= most
-            {
-                most = bounds.copies;
-                best = Some(OwnedKey {
-                    position,
-                    owners: Arc::new(Owners::new(&bounds.by_worker)),
-                    copies: bounds.copies,
-                });
-            }
-        }
-        Ok(best)
-    }
-
-    /// A worker then has only the build rows for its own probe rows, and so only their filters.
-    fn send_to_owners(
-        &mut self,
-        build: Spread,
-        keys: &[PhysicalExprRef],
-        owned: OwnedKey,
-    ) -> Result<(Spread, Reach)> {
-        let key = &keys[owned.position..=owned.position];
-        Ok((self.send(build, key, Some(owned.owners))?, Reach::Stage))
     }
 
     fn plan_shuffle(
@@ -219,16 +165,28 @@ impl Placer<'_> {
             let columns = positions(&build_keys).unwrap_or_default();
             let (keep, kept) = self.keep(&build.plan, columns, true)?;
             build.plan = keep;
-            probe = self.reduced(probe, &probe_keys, kept, join.spec.null_keys, owned)?;
+            probe = self.reduced(
+                probe,
+                &probe_keys,
+                kept,
+                join.spec.null_keys,
+                owned.as_ref(),
+            )?;
         }
         // A probe side starts once a worker has all its build rows. If those come by a shuffle,
         // every worker has by then kept its keys.
-        if shuffle.is_reduced || !shuffle.are_placed[0] {
-            build = self.shuffle(build, &build_keys)?;
-        }
-        if !shuffle.are_placed[1] {
-            probe = self.shuffle(probe, &probe_keys)?;
-        }
+        let moves = [
+            shuffle.is_reduced || !shuffle.are_placed[0],
+            !shuffle.are_placed[1],
+        ];
+        let owned = owned.filter(|_| moves == [true; 2] && self.grouped_width(join) == 0.0);
+        let mut send = |side: Spread, keys, moves: bool| match &owned {
+            Some(owned) => self.send_to_owners(side, keys, owned, Way::OneOwner),
+            None if moves => self.shuffle(side, keys),
+            None => Ok(side),
+        };
+        let build = send(build, &build_keys, moves[0])?;
+        let probe = send(probe, &probe_keys, moves[1])?;
         let plan = join.over([&build, &probe].map(|side| Arc::clone(&side.plan)));
         let plan = self.routed(plan, Reach::Stage)?;
         Ok(Spread {
@@ -244,12 +202,16 @@ impl Placer<'_> {
         keys: &[PhysicalExprRef],
         kept: Plan,
         null_keys: NullKeys,
-        owned: Option<OwnedKey>,
+        owned: Option<&OwnedKey>,
     ) -> Result<Spread> {
         let kept_keys = Vec::from_iter(columns_of(&kept.schema()));
+        let kept = Spread::over(kept, []);
         let (kept, reach) = match owned {
-            Some(owned) => self.send_to_owners(Spread::over(kept, []), &kept_keys, owned)?,
-            None => (self.broadcast(Spread::over(kept, []))?, Reach::Worker),
+            Some(owned) => {
+                let sent = self.send_to_owners(kept, &kept_keys, owned, Way::EveryOwner);
+                (sent?, Reach::Stage)
+            }
+            None => (self.broadcast(kept)?, Reach::Worker),
         };
         let on = kept_keys.into_iter().zip(keys.iter().cloned()).collect();
         probe.map(|probe| {

@@ -9,6 +9,7 @@ mod board;
 mod exchange;
 mod joins;
 pub(crate) mod operators;
+mod owners;
 mod place;
 mod shown;
 

@@ -96,6 +96,8 @@ pub(super) struct Placer<'a> {
     ids: usize,
     /// By the address of the subplan.
     shared: HashMap<usize, Either<Arc<Subplan>, Spread>>,
+    /// By the address of a join: the bytes of the keys that its rows are then grouped by.
+    pub grouped: HashMap<usize, f64>,
 }
 
 impl<'a> Placer<'a> {
@@ -105,6 +107,7 @@ impl<'a> Placer<'a> {
             stages: 0,
             ids: 0,
             shared: HashMap::default(),
+            grouped: HashMap::default(),
         }
     }
 
@@ -147,6 +150,7 @@ impl<'a> Placer<'a> {
         } else if let Some(placed) = self.clustered_aggregate(node)? {
             return Ok(placed);
         }
+        self.note_grouping(node);
         let inputs = node.children().into_iter().map(|child| self.place(child));
         let inputs = inputs.collect::<Result<Vec<_>>>()?;
         let spread = match inputs.last() {

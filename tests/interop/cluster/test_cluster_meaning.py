@@ -137,6 +137,18 @@ def test_rows_equal_one_nodes(one_node, cluster, facts_folder, sql):
         assert rows(connection, sql) == rows(one_node, sql)
 
 
+@pytest.mark.parametrize("kind", ["JOIN", "LEFT JOIN", "RIGHT JOIN", "FULL JOIN"])
+def test_rows_go_to_the_workers_whose_files_have_their_keys(one_node, cluster, kind):
+    """Some keys are NULL, some are in two files, and some are in none."""
+    server, connection = cluster
+    keys = "SELECT nullif(id * 2 - 99, 1) AS k, note FROM facts WHERE id % 10 = 0"
+    sql = f"SELECT count(*), count(k), sum(id), max(s.note) FROM ({keys}) s {kind} facts ON k = run"
+    [(plan,)] = connection.execute(f"EXPLAIN {sql}")
+    assert "_owner=" in plan
+    with on_workers(server):
+        assert rows(connection, sql) == rows(one_node, sql)
+
+
 @pytest.mark.parametrize("sql", FAILURES)
 def test_an_error_keeps_its_name_and_state(one_node, cluster, sql):
     def state(connection):

@@ -301,6 +301,7 @@ pub(super) fn bad_escape(row: usize, json: &str) -> Misfit {
 }
 
 /// A string without its quotes, and anything else as it is written.
+#[inline]
 pub(super) fn text(row: usize, json: &str) -> Result<Option<Cow<'_, str>>, Misfit> {
     match json.as_bytes().first() {
         Some(b'"') => unquoted(json).map(Some).map_err(|_| bad_escape(row, json)),

@@ -41,7 +41,7 @@ pub(super) fn plain(field: &Field, is_guessed: bool, values: &[&str]) -> Option<
 /// a zone is in UTC. The error is the position of a value that is neither.
 pub(super) fn moments(data_type: &DataType, values: &[&str]) -> Result<ArrayRef, usize> {
     if *data_type == DataType::Date32 {
-        return parsed::<Date32Type>(data_type, values, |json| {
+        let parse = |json: &str| {
             let text = text(0, json).ok()??;
             let days = match json.starts_with('"') {
                 // The parser would drop a time.
@@ -49,6 +49,14 @@ pub(super) fn moments(data_type: &DataType, values: &[&str]) -> Result<ArrayRef,
                 false => text.parse().ok(),
             };
             days.filter(|days| DAYS.contains(&i64::from(*days)))
+        };
+        // Neighbours mostly have the same day.
+        let mut last = ("", None);
+        return parsed::<Date32Type>(data_type, values, |json| {
+            if last.0 != json {
+                last = (json, parse(json));
+            }
+            last.1
         });
     }
     parsed::<TimestampMicrosecondType>(data_type, values, |json| {
@@ -61,10 +69,10 @@ pub(super) fn moments(data_type: &DataType, values: &[&str]) -> Result<ArrayRef,
     })
 }
 
-fn parsed<T: ArrowPrimitiveType>(
+fn parsed<'a, T: ArrowPrimitiveType>(
     data_type: &DataType,
-    values: &[&str],
-    parse: impl Fn(&str) -> Option<T::Native>,
+    values: &[&'a str],
+    mut parse: impl FnMut(&'a str) -> Option<T::Native>,
 ) -> Result<ArrayRef, usize> {
     let builder = PrimitiveBuilder::<T>::with_capacity(values.len());
     let mut builder = builder.with_data_type(data_type.clone());

@@ -7,6 +7,7 @@ use std::ops::Range;
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
+use super::plain_members;
 use crate::files::text::Fault;
 
 /// The objects may stand on lines of their own, run over several, or be the elements of an array.
@@ -107,6 +108,17 @@ pub type Member<'a> = (Cow<'a, str>, &'a str);
 /// of `json` is one valid object.
 pub fn read_members<'a>(json: &'a str, members: &mut Vec<Member<'a>>) -> serde_json::Result<()> {
     members.clear();
+    match plain_members::read(json, members) {
+        Some(()) => Ok(()),
+        None => read_any_members(json, members),
+    }
+}
+
+pub(super) fn read_any_members<'a>(
+    json: &'a str,
+    members: &mut Vec<Member<'a>>,
+) -> serde_json::Result<()> {
+    members.clear();
     let mut reader = serde_json::Deserializer::from_str(json);
     reader.deserialize_map(Members(members))?;
     reader.end()
@@ -116,7 +128,7 @@ pub fn read_members<'a>(json: &'a str, members: &mut Vec<Member<'a>>) -> serde_j
 #[inline]
 pub fn unquoted(json: &str) -> serde_json::Result<Cow<'_, str>> {
     match json.strip_prefix('"').and_then(|it| it.strip_suffix('"')) {
-        Some(text) if !text.contains('\\') => Ok(text.into()),
+        Some(text) if !text.bytes().any(|byte| byte == b'\\') => Ok(text.into()),
         _ => serde_json::from_str::<Text>(json).map(|text| text.0),
     }
 }

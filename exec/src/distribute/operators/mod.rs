@@ -8,6 +8,6 @@ mod stage;
 
 pub(crate) use gather::{After, Collect};
 pub(crate) use keep::{Keep, Kept};
-pub(crate) use pack::{Owners, Pack, Route, Unpack, tag_column};
+pub(crate) use pack::{Owners, Pack, Route, Unpack, Way, tag_column};
 pub(crate) use share::Share;
 pub(crate) use stage::Stage;

@@ -19,7 +19,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::{debug, info, warn};
 
 const POLL_TIME: Duration = Duration::from_millis(20);
-const REQUEST_TIME: Duration = Duration::from_secs(3);
+pub const REQUEST_TIME: Duration = Duration::from_secs(3);
 /// For the first answer only. A later outage is waited out.
 const CONNECT_TIME: Duration = Duration::from_secs(10);
 const LEAVE_TIME: Duration = Duration::from_secs(3);

@@ -16,7 +16,7 @@ use sandbar_common::{Result, bail};
 use tokio::sync::mpsc;
 
 use super::batches::{Batches, Fetched};
-use super::broker::{Broker, failure, partition_list, spawn_thread};
+use super::broker::{Broker, REQUEST_TIME, failure, partition_list, spawn_thread};
 use super::chunk::{Chunk, Content, Message};
 
 const MAX_CHUNK_MESSAGES: usize = 8192;
@@ -51,7 +51,7 @@ pub fn read(
     // The group's member reports the same troubles.
     config.set_log_level(RDKafkaLogLevel::Emerg);
     let client: BaseConsumer = config.create().map_err(failure)?;
-    client.assign(&starts).map_err(failure)?;
+    let topic = broker.topic.clone();
     let mut reader = Reader {
         wanted: routes
             .into_iter()
@@ -62,7 +62,11 @@ pub fn read(
     };
     let (chunks, mut received) = mpsc::channel(CHUNKS_AHEAD);
     spawn_thread("kafka-reader", move || {
-        let read = Batches::of(&client).and_then(|mut it| reader.run(&mut it, &chunks));
+        // A partition whose leader is not yet known would rest for half a second.
+        client.fetch_metadata(Some(&topic), REQUEST_TIME).ok();
+        let assigned = client.assign(&starts).map_err(failure);
+        let read = assigned.and_then(|()| Batches::of(&client));
+        let read = read.and_then(|mut it| reader.run(&mut it, &chunks));
         reader.send(&chunks);
         if let Err(error) = read {
             let _ = chunks.blocking_send(Err(error));

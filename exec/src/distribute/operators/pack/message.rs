@@ -28,6 +28,8 @@ use crate::physical::arrays::batch_of;
 const HEADER_BYTES: usize = 10;
 /// So many bits choose the place where a string is remembered.
 const RECENT_BITS: u32 = 10;
+/// A factor that spreads values which are alike.
+pub(super) const GOLDEN: u64 = 0x9E37_79B9_7F4A_7C15;
 const TAG: &str = "tag";
 
 /// The columns keep their positions. The number of rows and the tag follow them.
@@ -131,7 +133,7 @@ fn pack_text(text: &StringViewArray, out: &mut Vec<u8>) {
     let mut firsts: Vec<usize> = Vec::new();
     let codes = views.iter().enumerate().map(|(row, view)| {
         let folded = (*view as u64).wrapping_add(((view >> 64) as u64).rotate_left(21));
-        let place = folded.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> (u64::BITS - RECENT_BITS);
+        let place = folded.wrapping_mul(GOLDEN) >> (u64::BITS - RECENT_BITS);
         let code = &mut recent[place as usize];
         if firsts.get(*code as usize).map(|first| &views[*first]) != Some(view) {
             *code = firsts.len() as u32;

@@ -24,7 +24,7 @@ use crate::wire::{Reader, Travels, Writer, exactly};
 pub(crate) use message::tag_column;
 use message::{Message, packed_schema, unpack};
 use route::Router;
-pub(crate) use route::{Owners, Route};
+pub(crate) use route::{Owners, Route, Way};
 
 /// A message is worth its fixed cost from about here.
 const MESSAGE_BYTES: usize = 256 << 10;

@@ -13,8 +13,9 @@ use datafusion::physical_expr_common::physical_expr::fmt_sql;
 use datafusion::physical_plan::metrics::Time;
 use datafusion::physical_plan::repartition::BatchPartitioner;
 use itertools::Itertools;
-use sandbar_columnar::{bounds, widen};
+use sandbar_columnar::{bounds, mix, widen};
 
+use super::message::GOLDEN;
 use crate::physical::arrays::columns_of;
 use crate::wire::{Reader, Writer};
 
@@ -24,11 +25,20 @@ const SPLITS_PER_PARTITION: usize = 8;
 #[derive(Clone, Debug)]
 pub(crate) struct Route {
     pub keys: Vec<PhysicalExprRef>,
-    /// With these, a row goes to each worker that may have its one key. Without, by a hash.
-    pub owners: Option<Arc<Owners>>,
+    pub way: Way,
     pub workers: usize,
     /// Of each worker.
     pub partitions: usize,
+}
+
+/// With owners, there is one key.
+#[derive(Clone, Debug)]
+pub(crate) enum Way {
+    Hash,
+    /// A row goes to each worker that may have its key.
+    EveryOwner(Arc<Owners>),
+    /// Equal keys meet on one of those.
+    OneOwner(Arc<Owners>),
 }
 
 /// Spans of integers, in order: the first value of each, and the workers that may have any of them.
@@ -55,18 +65,30 @@ impl Owners {
         self.0.partition_point(|(start, _)| *start <= value) - 1
     }
 
-    /// Each worker's rows.
-    fn split(&self, rows: &RecordBatch, keys: &[i64], workers: usize) -> Result<Parts> {
+    /// Each worker's rows. With `is_once`, each row is one worker's, even if none has its key.
+    fn split(
+        &self,
+        rows: &RecordBatch,
+        keys: &[i64],
+        workers: usize,
+        is_once: bool,
+    ) -> Result<Parts> {
         let (least, most) = bounds(keys).unwrap_or_default();
-        let (first, last) = (self.span_of(least), self.span_of(most));
-        if first == last {
-            let owners = self.0[first].1.iter();
-            return Ok(owners.map(|worker| (*worker, rows.clone())).collect());
+        let spans = &self.0[self.span_of(least)..=self.span_of(most)];
+        if let [(_, owners)] = spans
+            && (owners.len() == 1 || !is_once)
+        {
+            return Ok(owners.iter().map(|it| (*it, rows.clone())).collect());
         }
-        let (spans, mut taken) = (&self.0[first..=last], vec![Vec::new(); workers]);
+        let mut taken = vec![Vec::new(); workers];
         for (key, row) in keys.iter().zip(0_u32..) {
             let (_, owners) = &spans[spans.partition_point(|(start, _)| start <= key) - 1];
-            owners.iter().for_each(|worker| taken[*worker].push(row));
+            let one_of = |count: usize| mix(*key as u64, GOLDEN) as usize % count;
+            match owners.len() {
+                0 if is_once => taken[one_of(workers)].push(row),
+                count if is_once => taken[owners[one_of(count)]].push(row),
+                _ => owners.iter().for_each(|worker| taken[*worker].push(row)),
+            }
         }
         let taken = taken.into_iter().enumerate().filter(|it| !it.1.is_empty());
         taken
@@ -78,9 +100,17 @@ impl Owners {
 type Parts = Vec<(usize, RecordBatch)>;
 
 impl Route {
+    fn owners(&self) -> Option<&Owners> {
+        match &self.way {
+            Way::Hash => None,
+            Way::EveryOwner(owners) | Way::OneOwner(owners) => Some(owners),
+        }
+    }
+
     pub(super) fn write(&self, out: &mut Writer) -> Result<()> {
         out.exprs(&self.keys)?;
-        out.list(&self.owners, |out, owners| {
+        out.flag(matches!(self.way, Way::OneOwner(_)));
+        out.list(self.owners(), |out, owners| {
             out.list(&owners.0, |out, (start, workers)| {
                 out.number(*start as usize);
                 out.numbers(workers);
@@ -94,9 +124,15 @@ impl Route {
 
     pub(super) fn read(from: &mut Reader, input: &Schema) -> Result<Self> {
         let span = |from: &mut Reader| Ok((from.number()? as i64, from.list(Reader::number)?));
+        let (keys, is_once) = (from.exprs(input)?, from.flag()?);
+        let way = match from.optional(|from| Ok(Arc::new(Owners(from.list(span)?))))? {
+            None => Way::Hash,
+            Some(owners) if is_once => Way::OneOwner(owners),
+            Some(owners) => Way::EveryOwner(owners),
+        };
         Ok(Self {
-            keys: from.exprs(input)?,
-            owners: from.optional(|from| Ok(Arc::new(Owners(from.list(span)?))))?,
+            keys,
+            way,
             workers: from.number()?,
             partitions: from.number()?,
         })
@@ -106,9 +142,10 @@ impl Route {
 impl fmt::Display for Route {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let keys = self.keys.iter().map(|key| fmt_sql(key.as_ref())).join(", ");
-        match self.owners {
-            Some(_) => write!(f, "by_bounds=[{keys}]"),
-            None => write!(f, "by_hash=[{keys}]"),
+        match self.way {
+            Way::Hash => write!(f, "by_hash=[{keys}]"),
+            Way::EveryOwner(_) => write!(f, "to_every_owner=[{keys}]"),
+            Way::OneOwner(_) => write!(f, "to_one_owner=[{keys}]"),
         }
     }
 }
@@ -134,7 +171,7 @@ impl Router {
 
     /// About how many parts come of a split.
     pub fn ways(&self) -> usize {
-        match self.route.owners {
+        match self.route.owners() {
             Some(_) => 1,
             None => self.tags.len(),
         }
@@ -142,13 +179,14 @@ impl Router {
 
     /// Each part comes with its tag.
     pub fn split(&mut self, rows: RecordBatch) -> Result<Vec<(u32, RecordBatch)>> {
-        let Route { keys, owners, .. } = &self.route;
-        let parts: Parts = match owners {
+        let Route { keys, way, .. } = &self.route;
+        let parts: Parts = match self.route.owners() {
             None => self.by_hash.partition_iter(rows)?.try_collect()?,
             Some(owners) => {
                 let keys = widen(&keys[0].evaluate(&rows)?.into_array(rows.num_rows())?);
                 let keys = keys.ok_or_else(|| internal_datafusion_err!("A key has no bounds"))?;
-                let mut parts = owners.split(&rows, &keys, self.route.workers)?;
+                let is_once = matches!(way, Way::OneOwner(_));
+                let mut parts = owners.split(&rows, &keys, self.route.workers, is_once)?;
                 let partition = self.splits / SPLITS_PER_PARTITION % self.route.partitions;
                 for (to, _) in &mut parts {
                     *to = *to * self.route.partitions + partition;
@@ -185,13 +223,16 @@ fn tags(count: usize) -> Result<Vec<u32>> {
 
 #[cfg(test)]
 mod tests {
+    use std::collections::HashMap;
+
     use arrow::array::Int64Array;
     use arrow::datatypes::Int64Type;
+    use itertools::assert_equal;
 
     use super::*;
 
     #[test]
-    fn a_row_goes_to_each_worker_whose_ranges_have_its_key() {
+    fn a_row_goes_to_the_workers_whose_ranges_have_its_key() {
         let ranges = [
             vec![i64::MIN..=-5, 3..=7],
             vec![],
@@ -200,16 +241,25 @@ mod tests {
         ];
         let (owners, all) = (Owners::new(&ranges), [i64::MIN, i64::MAX].into_iter());
         let all = Vec::from_iter(all.chain(-7..12));
+        let is_own = |worker: usize, key: &i64| ranges[worker].iter().any(|it| it.contains(key));
+        let mut chosen = HashMap::new();
         for keys in all.chunks(1).chain(all.chunks(4)).chain([&all[..]]) {
             let column: ArrayRef = Arc::new(Int64Array::from(keys.to_vec()));
             let rows = RecordBatch::try_from_iter([("key", column)]).unwrap();
-            let mut found = vec![Vec::new(); ranges.len()];
-            for (worker, rows) in owners.split(&rows, keys, ranges.len()).unwrap() {
-                found[worker] = rows.column(0).as_primitive::<Int64Type>().values().to_vec();
-            }
-            for (found, ranges) in found.iter().zip(&ranges) {
-                let is_own = |key: &i64| ranges.iter().any(|it| it.contains(key));
-                assert_eq!(*found, Vec::from_iter(keys.iter().copied().filter(is_own)));
+            let [every, one] = [false, true].map(|is_once| {
+                let parts = owners.split(&rows, keys, ranges.len(), is_once).unwrap();
+                Vec::from_iter(parts.iter().flat_map(|(worker, rows)| {
+                    let keys = rows.column(0).as_primitive::<Int64Type>().values();
+                    keys.iter().map(|key| (*worker, *key))
+                }))
+            });
+            let pairs = (0..ranges.len()).cartesian_product(keys.iter().copied());
+            let expected = pairs.filter(|(worker, key)| is_own(*worker, key));
+            assert_eq!(every, Vec::from_iter(expected));
+            assert_equal(one.iter().map(|it| &it.1).sorted(), keys.iter().sorted());
+            for (worker, key) in one {
+                assert_eq!(*chosen.entry(key).or_insert(worker), worker);
+                assert!(is_own(worker, &key) || every.iter().all(|it| it.1 != key));
             }
         }
     }
