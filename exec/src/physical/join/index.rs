@@ -113,7 +113,14 @@ pub(super) async fn bitmap_of(
         Ok(())
     })
     .await?;
-    let words = words.iter().map(|word| word.load(Relaxed)).collect();
+    // Once the tasks have let go, this needs no copy.
+    let words = match Arc::try_unwrap(words) {
+        Ok(words) => Vec::from(words)
+            .into_iter()
+            .map(AtomicU64::into_inner)
+            .collect(),
+        Err(words) => words.iter().map(|word| word.load(Relaxed)).collect(),
+    };
     Ok(Some(Bitmap::from_words(min, max, words)))
 }
 

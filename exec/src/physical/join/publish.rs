@@ -23,7 +23,7 @@ const MAX_LISTED_KEYS: usize = 128;
 const FEW_KEYS: usize = 1 << 16;
 /// A bitmap is exact, and quicker to test than a Bloom filter. For a large scan it is worth having
 /// a sparse one, as large as that of one member for so many of the scan's rows.
-const SCANNED_ROWS_PER_MEMBER: usize = 128;
+const SCANNED_ROWS_PER_MEMBER: usize = 48;
 const MAX_PRETENDED_MEMBERS: usize = 1 << 19;
 
 /// `subscribers` and `arrays` have an item for each key.

@@ -1,4 +1,5 @@
-//! The form in which rows cross the network. Each row of a message is a whole batch.
+//! The form in which rows cross the network. Each row of a message is a whole batch, or the
+//! ticket of one that is parked on the [`Board`].
 //!
 //! | A column of | Becomes |
 //! |---|---|
@@ -10,11 +11,11 @@ use std::sync::Arc;
 
 use arrow::array::{
     Array, ArrayData, ArrayRef, AsArray, Int64Array, LargeBinaryArray, LargeStringArray,
-    RecordBatch, StringViewArray, UInt32Array, make_array,
+    RecordBatch, StringViewArray, UInt32Array, UInt64Array, make_array,
 };
 use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer, OffsetBuffer};
 use arrow::compute::take;
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef, UInt32Type};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef, UInt64Type};
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
 use datafusion::common::{Result, internal_datafusion_err};
@@ -22,6 +23,7 @@ use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::expressions::Column;
 use sandbar_columnar::{bounds, can_widen, narrow, vectorized, widen};
 
+use crate::distribute::Board;
 use crate::physical::arrays::batch_of;
 
 /// The least value, the width of an offset, and whether the NULLs' bitmap follows.
@@ -30,13 +32,15 @@ const HEADER_BYTES: usize = 10;
 const RECENT_BITS: u32 = 10;
 /// A factor that spreads values which are alike.
 pub(super) const GOLDEN: u64 = 0x9E37_79B9_7F4A_7C15;
+/// About so many bytes become one.
+const PACKED_PART: usize = 4;
 const TAG: &str = "tag";
 
-/// The columns keep their positions. The number of rows and the tag follow them.
+/// The columns keep their positions. The number of rows, the ticket and the tag follow them.
 pub(super) fn packed_schema(schema: &Schema) -> SchemaRef {
     let fields = schema.fields().iter();
     let packed = fields.map(|field| Field::new(field.name(), DataType::LargeBinary, false));
-    let last = ["rows", TAG].map(|name| Field::new(name, DataType::UInt32, false));
+    let last = ["rows", "ticket", TAG].map(|name| Field::new(name, DataType::UInt64, false));
     Arc::new(Schema::new(Vec::from_iter(packed.chain(last))))
 }
 
@@ -48,8 +52,8 @@ pub(super) struct Message {
     schema: SchemaRef,
     /// The length of each cell, and their bytes.
     columns: Vec<(Vec<usize>, Vec<u8>)>,
-    rows: Vec<u32>,
-    tags: Vec<u32>,
+    /// What follows the columns.
+    labels: Vec<[u64; 3]>,
     size: usize,
 }
 
@@ -57,9 +61,8 @@ impl Message {
     pub fn new(packed: &SchemaRef) -> Self {
         Self {
             schema: Arc::clone(packed),
-            columns: vec![Default::default(); packed.fields().len() - 2],
-            rows: Vec::new(),
-            tags: Vec::new(),
+            columns: vec![Default::default(); packed.fields().len() - 3],
+            labels: Vec::new(),
             size: 0,
         }
     }
@@ -68,7 +71,13 @@ impl Message {
         self.size
     }
 
-    pub fn push(&mut self, tag: u32, rows: &RecordBatch) -> Result<()> {
+    pub fn push_ticket(&mut self, tag: u64, (ticket, size): (u64, usize)) {
+        self.columns.iter_mut().for_each(|it| it.0.push(0));
+        self.size += size / PACKED_PART + 1;
+        self.labels.push([0, ticket, tag]);
+    }
+
+    pub fn push(&mut self, tag: u64, rows: &RecordBatch) -> Result<()> {
         for ((lengths, bytes), column) in self.columns.iter_mut().zip(rows.columns()) {
             let start = bytes.len();
             if let Some(text) = column.as_string_view_opt() {
@@ -83,14 +92,13 @@ impl Message {
         }
         // So that a message ends even if its rows take no room.
         self.size += rows.num_rows();
-        self.rows.push(rows.num_rows() as u32);
-        self.tags.push(tag);
+        self.labels.push([rows.num_rows() as u64, 0, tag]);
         Ok(())
     }
 
     /// `None` if it has no rows.
     pub fn finish(self) -> Result<Option<RecordBatch>> {
-        let (count, mut columns) = (self.rows.len(), Vec::<ArrayRef>::new());
+        let (count, mut columns) = (self.labels.len(), Vec::<ArrayRef>::new());
         if count == 0 {
             return Ok(None);
         }
@@ -99,7 +107,8 @@ impl Message {
             let cells = LargeBinaryArray::try_new(offsets, bytes.into(), None)?;
             columns.push(Arc::new(cells));
         }
-        columns.extend([self.rows, self.tags].map(|it| Arc::new(UInt32Array::from(it)) as _));
+        let label = |at: usize| UInt64Array::from_iter_values(self.labels.iter().map(|it| it[at]));
+        columns.extend([0_usize, 1, 2].map(|at| Arc::new(label(at)) as _));
         batch_of(&self.schema, columns, count).map(Some)
     }
 }
@@ -228,9 +237,19 @@ fn unpack_text(bytes: &[u8], rows: usize) -> Option<ArrayRef> {
 }
 
 /// The batch that is in one `row` of a message.
-pub(super) fn unpack(message: &RecordBatch, row: usize, schema: &SchemaRef) -> Result<RecordBatch> {
-    let counts = message.column(schema.fields().len());
-    let rows = counts.as_primitive::<UInt32Type>().value(row) as usize;
+pub(super) fn unpack(
+    message: &RecordBatch,
+    row: usize,
+    schema: &SchemaRef,
+    board: &Board,
+) -> Result<RecordBatch> {
+    let labels = &message.columns()[schema.fields().len()..];
+    let [rows, ticket] = [0, 1].map(|at| labels[at].as_primitive::<UInt64Type>().value(row));
+    let rows = rows as usize;
+    if ticket != 0 {
+        let parked = board.redeem(ticket)?;
+        return batch_of(schema, parked.columns().to_vec(), parked.num_rows());
+    }
     let damaged = || internal_datafusion_err!("Another worker's rows are damaged");
     let columns = schema.fields().iter().zip(message.columns());
     let columns = columns.map(|(field, cells)| {
@@ -290,9 +309,14 @@ mod tests {
         for rows in &batches {
             message.push(0, rows).unwrap();
         }
+        let board = Board::default();
+        message.push_ticket(0, board.park(&all).unwrap());
         let message = message.finish().unwrap().unwrap();
-        for (row, rows) in batches.iter().enumerate() {
-            assert_eq!(unpack(&message, row, all.schema_ref()).unwrap(), *rows);
+        for (row, rows) in batches.iter().chain([&all]).enumerate() {
+            assert_eq!(
+                unpack(&message, row, all.schema_ref(), &board).unwrap(),
+                *rows
+            );
         }
     }
 }

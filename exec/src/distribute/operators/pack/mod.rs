@@ -14,10 +14,12 @@ use datafusion::common::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::PlanProperties;
 use datafusion::physical_plan::execution_plan::Boundedness;
+use datafusion_distributed::DistributedTaskContext;
 use futures::stream::Fuse;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::Plan;
+use crate::distribute::Board;
 use crate::operator::{Batches, Operator, partitions, unordered};
 use crate::physical::arrays::{concat_batches, used_size};
 use crate::wire::{Reader, Travels, Writer, exactly};
@@ -59,6 +61,8 @@ impl Operator for Pack {
     ) -> Result<Batches> {
         let packer = Packer {
             router: self.0.as_ref().map(Router::new).transpose()?,
+            board: Board::of(&context)?,
+            worker: DistributedTaskContext::from_ctx(&context).task_index,
             batch_rows: context.session_config().batch_size(),
             packed: packed_schema(&inputs[0].schema()),
             input: inputs[0].execute(partition, context)?.fuse(),
@@ -73,6 +77,9 @@ impl Operator for Pack {
 struct Packer {
     input: Fuse<SendableRecordBatchStream>,
     router: Option<Router>,
+    board: Arc<Board>,
+    /// The one that this runs on.
+    worker: usize,
     batch_rows: usize,
     packed: SchemaRef,
 }
@@ -86,12 +93,15 @@ impl Packer {
         {
             let parts = match &mut self.router {
                 Some(router) => router.split(rows)?,
-                None => vec![(0, rows)],
+                None => vec![(usize::MAX, 0, rows)],
             };
-            for (tag, rows) in parts {
+            for (worker, tag, rows) in parts {
                 for start in (0..rows.num_rows()).step_by(self.batch_rows) {
-                    let length = self.batch_rows.min(rows.num_rows() - start);
-                    message.push(tag, &rows.slice(start, length))?;
+                    let rows = rows.slice(start, self.batch_rows.min(rows.num_rows() - start));
+                    match (worker == self.worker).then(|| self.board.park(&rows)) {
+                        Some(Some(ticket)) => message.push_ticket(tag, ticket),
+                        _ => message.push(tag, &rows)?,
+                    }
                 }
             }
         }
@@ -129,10 +139,11 @@ impl Operator for Unpack {
         partition: usize,
         context: Arc<TaskContext>,
     ) -> Result<Batches> {
-        let (schema, messages) = (Arc::clone(&self.0), inputs[0].execute(partition, context)?);
+        let shared = Arc::new((Arc::clone(&self.0), Board::of(&context)?));
+        let messages = inputs[0].execute(partition, context)?;
         let batches = messages.map_ok(move |message| {
-            let schema = Arc::clone(&schema);
-            stream::iter(0..message.num_rows()).map(move |row| unpack(&message, row, &schema))
+            let (shared, rows) = (Arc::clone(&shared), 0..message.num_rows());
+            stream::iter(rows).map(move |row| unpack(&message, row, &shared.0, &shared.1))
         });
         Ok(batches.try_flatten().boxed())
     }

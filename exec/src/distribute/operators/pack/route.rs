@@ -4,9 +4,9 @@ use std::fmt;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch, UInt32Array};
+use arrow::array::{ArrayRef, AsArray, RecordBatch, UInt32Array, UInt64Array};
 use arrow::compute::take_record_batch;
-use arrow::datatypes::{Schema, UInt32Type};
+use arrow::datatypes::{Schema, UInt64Type};
 use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr_common::physical_expr::fmt_sql;
@@ -154,7 +154,7 @@ pub(super) struct Router {
     route: Route,
     by_hash: BatchPartitioner,
     /// For each partition of each worker, a value that the library's shuffle sends there.
-    tags: Vec<u32>,
+    tags: Vec<u64>,
     splits: usize,
 }
 
@@ -177,8 +177,8 @@ impl Router {
         }
     }
 
-    /// Each part comes with its tag.
-    pub fn split(&mut self, rows: RecordBatch) -> Result<Vec<(u32, RecordBatch)>> {
+    /// Each part comes after its worker and its tag.
+    pub fn split(&mut self, rows: RecordBatch) -> Result<Vec<(usize, u64, RecordBatch)>> {
         let Route { keys, way, .. } = &self.route;
         let parts: Parts = match self.route.owners() {
             None => self.by_hash.partition_iter(rows)?.try_collect()?,
@@ -195,8 +195,8 @@ impl Router {
             }
         };
         self.splits += 1;
-        let tagged = parts.into_iter().map(|(to, rows)| (self.tags[to], rows));
-        Ok(tagged.collect())
+        let addressed = |(to, rows): (usize, _)| (to / self.route.partitions, self.tags[to], rows);
+        Ok(parts.into_iter().map(addressed).collect())
     }
 }
 
@@ -204,15 +204,15 @@ fn partitioner(keys: Vec<PhysicalExprRef>, count: usize) -> Result<BatchPartitio
     BatchPartitioner::new_hash_partitioner(keys, count, Time::new())
 }
 
-fn tags(count: usize) -> Result<Vec<u32>> {
-    let mut candidates = 8 * count as u32;
+fn tags(count: usize) -> Result<Vec<u64>> {
+    let mut candidates = 8 * count as u64;
     loop {
-        let values: ArrayRef = Arc::new(UInt32Array::from_iter_values(0..candidates));
+        let values: ArrayRef = Arc::new(UInt64Array::from_iter_values(0..candidates));
         let values = RecordBatch::try_from_iter([("tag", values)])?;
         let mut by_hash = partitioner(columns_of(values.schema_ref()).collect(), count)?;
         let firsts = by_hash
             .partition_iter(values)?
-            .map_ok(|(to, part)| (to, part.column(0).as_primitive::<UInt32Type>().value(0)));
+            .map_ok(|(to, part)| (to, part.column(0).as_primitive::<UInt64Type>().value(0)));
         let firsts: Vec<_> = firsts.try_collect()?;
         if firsts.len() == count {
             return Ok(firsts.into_iter().sorted().map(|it| it.1).collect());
