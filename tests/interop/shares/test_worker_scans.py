@@ -88,8 +88,9 @@ def test_a_shallow_clone(run, table):
     assert run.rows("SELECT n, p FROM {}") == [(n, n % 4) for n in ALL]
 
 
-def test_workers_share_the_row_groups_of_one_large_file(run, table):
-    rows, step = 3 << 20, 100_003
+@pytest.mark.parametrize("rows", [3 << 20, 1_000_000], ids=["three-row-groups", "one"])
+def test_workers_share_one_large_file(run, table, rows):
+    step = 100_003
     table.append({"n": pa.repeat(pa.scalar(1, pa.int8()), rows)})
     delete_rows(table.path, lambda _: range(0, rows, step))
     misses = "sandbar_cache_misses_total"

@@ -25,7 +25,7 @@ pub(super) struct OpenFile {
     pub(super) plan: Arc<ScanPlan>,
     pub(super) metrics: Arc<ScanMetrics>,
     file: Arc<DataFile>,
-    /// Set if other workers read some of the row groups.
+    /// Set if other workers read some of the blocks.
     cut: Option<Cut>,
     pub(super) bytes: Arc<FileBytes>,
     pub(super) footer: Arc<Footer>,
@@ -109,16 +109,11 @@ impl OpenFile {
     /// The row groups whose statistics admit a row that passes.
     pub(super) fn row_groups(self: &Arc<Self>, predicate: &Predicate) -> Vec<RowGroup> {
         let may_match = self.may_match(predicate);
-        let is_ours = |index: &usize| {
-            let last = self.footer.row_groups() - 1;
-            let (rows, all) = (self.footer.rows(*index), self.footer.rows(last).end);
-            self.cut.as_ref().is_none_or(|cut| cut.holds(rows, all))
-        };
-        let ours = (0..self.footer.row_groups()).filter(is_ours);
-        let all = ours.map(|index| RowGroup {
+        let all = (0..self.footer.row_groups()).map(|index| RowGroup {
             file: Arc::clone(self),
             index,
         });
+        let all = all.filter(|group| group.is_ours(0) || group.own_blocks() > 0);
         let (kept, skipped): (Vec<_>, Vec<_>) = all.partition(|group| may_match.value(group.index));
         skipped.iter().for_each(RowGroup::count_as_skipped);
         kept.into_iter()
@@ -184,7 +179,30 @@ impl RowGroup {
         (rows.end - rows.start) as usize
     }
 
+    /// The positions in the file of these blocks' rows.
+    fn rows_of(&self, blocks: Range<usize>) -> Range<u64> {
+        let all = self.file.footer.rows(self.index);
+        let position = |block: usize| all.end.min(all.start + (block * BLOCK_ROWS) as u64);
+        position(blocks.start)..position(blocks.end)
+    }
+
+    /// False if another worker reads the block.
+    pub(super) fn is_ours(&self, block: usize) -> bool {
+        let footer = &self.file.footer;
+        self.file.cut.as_ref().is_none_or(|cut| {
+            let all = footer.rows(footer.row_groups() - 1).end;
+            cut.holds(self.rows_of(block..block + 1), all)
+        })
+    }
+
+    pub(super) fn own_blocks(&self) -> usize {
+        (0..self.blocks()).filter(|it| self.is_ours(*it)).count()
+    }
+
     pub(super) fn count_as_skipped(&self) {
+        if !self.is_ours(0) {
+            return;
+        }
         let bytes = self.file.footer.row_group_bytes(self.index);
         self.file.metrics.row_groups_skipped.add(1);
         self.file.metrics.bytes_skipped.add(bytes as usize);
@@ -266,21 +284,24 @@ impl RowGroup {
     /// The rows of these blocks that deletion vectors leave. Positions are those in the file, so no
     /// split, skip or filter can shift them.
     pub(super) fn live_rows(&self, blocks: Range<usize>) -> Vec<RowMask> {
-        let all = self.file.footer.rows(self.index);
-        let position = |block: usize| all.end.min(all.start + (block * BLOCK_ROWS) as u64);
-        let rows = position(blocks.start)..position(blocks.end);
+        let rows = self.rows_of(blocks.clone());
         let fill = if self.file.only.is_some() {
             RowMask::none
         } else {
             RowMask::all
         };
-        let mut masks: Vec<_> = blocks.map(|block| fill(self.block_len(block))).collect();
+        let mut masks = Vec::from_iter(blocks.clone().map(|block| fill(self.block_len(block))));
         if let Some(only) = &self.file.only {
             deletion_vector::mark_rows(only, rows.clone(), &mut masks, RowMask::insert);
         }
         if let Some(deleted) = &self.file.deleted {
             deletion_vector::mark_rows(deleted, rows, &mut masks, RowMask::remove);
         }
+        let others = masks
+            .iter_mut()
+            .zip(blocks)
+            .filter(|it| !self.is_ours(it.1));
+        others.for_each(|(mask, _)| mask.clear());
         masks
     }
 }

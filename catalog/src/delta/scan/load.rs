@@ -160,9 +160,10 @@ impl Selection {
         memory: &MemoryReservation,
     ) -> Result<()> {
         let wanted: Vec<bool> = self.masks.iter().map(|mask| !mask.is_empty()).collect();
+        let own = self.row_group.own_blocks();
         let need = match wanted.iter().filter(|wanted| **wanted).count() {
             0 => return Ok(()),
-            count if count * 2 < wanted.len() || reading == Reading::Once => Need::Little,
+            count if count * 2 < own || reading == Reading::Once => Need::Little,
             _ => Need::Most,
         };
         let RowGroup { file, index } = self.row_group.clone();

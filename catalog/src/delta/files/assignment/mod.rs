@@ -3,11 +3,13 @@
 //! Each file ranks the workers by a hash of its name and theirs, and goes to the first that has
 //! room. So a change of workers or files moves few others, and no query has a say. The largest
 //! files choose first. One that fits nowhere is cut into pieces, which choose in the same way.
+//! A piece that fits nowhere is halved.
 
 #[cfg(test)]
 mod tests;
 
 use std::cmp::Reverse;
+use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -25,14 +27,16 @@ const ROW_GROUP_BYTES: u64 = 128 << 20;
 /// Places in a file are counted in this many equal steps through its rows.
 const STEPS: u32 = 1 << 20;
 const MAX_PIECES: u32 = 256;
+/// Each worker with a part of a row group caches all of it, so there must be few of them.
+const MIN_HALVED_ROWS: u64 = ROW_GROUP_ROWS / 5;
 
-/// One worker's pieces of a file. A row group belongs to the piece in which its middle row lies,
+/// One worker's pieces of a file. A block belongs to the piece in which its middle row lies,
 /// so whatever the footer turns out to say, exactly one worker reads it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(in crate::delta) struct Cut(Vec<Range<u32>>);
 
 impl Cut {
-    /// Whether the row group with `rows`, of the file's `all`, is in one of the pieces.
+    /// Whether the block with `rows`, of the file's `all`, is in one of the pieces.
     pub(in crate::delta) fn holds(&self, rows: Range<u64>, all: u64) -> bool {
         let middle = u128::from(rows.start.midpoint(rows.end));
         let step = (middle * u128::from(STEPS) / u128::from(all.max(1))) as u32;
@@ -110,13 +114,30 @@ struct Loads {
 }
 
 impl Loads {
-    fn place(&mut self, file: &DataFile, name: u64) -> Placement {
+    fn has_room(&self, size: u64) -> bool {
         let lightest = self.bytes.iter().min();
-        if lightest.is_some_and(|load| load.saturating_add(file.size) <= self.limit) {
+        lightest.is_some_and(|load| load.saturating_add(size) <= self.limit)
+    }
+
+    fn place(&mut self, file: &DataFile, name: u64) -> Placement {
+        if self.has_room(file.size) {
             return Placement::Whole(self.give(name, file.size));
         }
-        let mut cuts: Vec<(usize, Cut)> = Vec::new();
-        for piece in pieces(file) {
+        let rows = file.statistics.num_records.unwrap_or_default();
+        let (mut cuts, mut left) = (
+            Vec::<(usize, Cut)>::new(),
+            VecDeque::from_iter(pieces(file)),
+        );
+        while let Some(piece) = left.pop_front() {
+            if !self.has_room(part_of(file.size, &piece))
+                && part_of(rows, &piece) >= MIN_HALVED_ROWS
+                && piece.len() > 1
+            {
+                let middle = piece.start.midpoint(piece.end);
+                left.push_front(middle..piece.end);
+                left.push_front(piece.start..middle);
+                continue;
+            }
             let name = mix(name, piece.start.into());
             let worker = self.give(name, part_of(file.size, &piece));
             match cuts.iter_mut().find(|(holder, _)| *holder == worker) {

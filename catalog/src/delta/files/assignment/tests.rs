@@ -58,7 +58,7 @@ fn moved(before: &[Vec<(String, u64)>], after: &[Vec<(String, u64)>]) -> f64 {
 }
 
 #[test]
-fn each_row_group_has_one_worker_whatever_the_footer_says() {
+fn each_block_has_one_worker_whatever_the_footer_says() {
     let mut cut_files = 0;
     for seed in 0..300 {
         let rng = &mut StdRng::seed_from_u64(seed);
@@ -103,6 +103,9 @@ fn a_few_large_files_are_cut_at_their_likely_row_groups() {
     for count in [2, 3, 4, 6] {
         assert!(imbalance(&one, &workers(count)) < 1.001);
     }
+    let small = [file("a", 100 * MB, 1 << 20)];
+    assert!(imbalance(&small, &workers(2)) < 1.001);
+    assert_eq!(holdings(&small, &workers(50))[0].len(), 8);
     let three = ["a", "b", "c"].map(|name| file(name, 100 * MB, 2 << 20));
     assert!(imbalance(&three, &workers(2)) < 1.001);
     let cut = holdings(&three, &workers(2));
