@@ -9,7 +9,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// mimalloc's `mi_option_purge_delay`, for which the crate has no name.
 const PURGE_DELAY: mi_option_t = 15;
-const KEEP_MILLIS: c_long = 10_000;
+const KEEP_MILLIS: c_long = 60_000;
 
 /// Keeps freed memory for the next queries, since the system takes longer to give it again than a
 /// join takes to fill it. `MIMALLOC_PURGE_DELAY` comes first.

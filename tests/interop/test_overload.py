@@ -1,5 +1,6 @@
 """Admission, time limits, system.runtime and the audit log."""
 
+import os
 import re
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -7,6 +8,9 @@ from pathlib import Path
 
 import psycopg
 import pytest
+from launched import wait_until
+
+from benchmarks.machine import cpu_seconds
 
 NUMBERS = "unnest(sequence(1, 10000))"
 THREE_WAYS = f"{NUMBERS} a(x), {NUMBERS} b(y), {NUMBERS} c(z)"
@@ -107,6 +111,18 @@ def test_a_session_limits_its_time(narrow, setting):
             with pytest.raises(psycopg.errors.QueryCanceled, match=r"EXCEEDED_TIME_LIMIT.*200ms"):
                 client.execute(sql)
     assert run(narrow, "SHOW TABLES") == []
+
+
+def test_a_canceled_nested_loop_that_matches_nothing_frees_its_thread(narrow):
+    for number in range(os.cpu_count() + 1):
+        sql = f"{ENDLESS} - {number}"
+        with ThreadPoolExecutor() as threads:
+            running = threads.submit(run, narrow, sql)
+            query_id, before = wait_for(narrow, sql, "RUNNING"), cpu_seconds(narrow.pid)
+            wait_until(lambda before=before: cpu_seconds(narrow.pid) > before + 0.5)
+            kill(narrow, query_id)
+            with pytest.raises(psycopg.errors.QueryCanceled, match="Message: Enough"):
+                running.result()
 
 
 def test_statement_timeout_leaves_out_the_time_that_a_cursor_is_idle(narrow):

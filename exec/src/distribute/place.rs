@@ -35,6 +35,7 @@ use crate::physical::{HashAggregateExec, SharedHashJoinExec};
 use crate::shared::{SharedSubplanExec, Subplan};
 use crate::window::HashWindowExec;
 use crate::wire::Wire;
+use crate::yield_after_fan_out::Dose;
 
 #[derive(Clone)]
 pub(super) enum Placed {
@@ -281,6 +282,7 @@ impl<'a> Placer<'a> {
             || node.is::<LocalLimitExec>()
             || node.is::<UnnestExec>()
             || node.is::<CooperativeExec>()
+            || Dose::of(node).is_some()
             || Compact::of(node).is_some_and(|compact| !compact.reserves)
             || self.layout.tables.is_partition_wise(node)
     }

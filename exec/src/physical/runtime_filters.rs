@@ -40,6 +40,7 @@ use super::join::{JoinSpec, NullKeys, SharedHashJoinExec};
 use super::subscriber::Subscriber;
 use crate::distribute::operators::{Keep, Pack, Share, Stage, Unpack};
 use crate::operator::Operator;
+use crate::yield_after_fan_out::Dose;
 use crate::{Rule, Rules};
 
 /// How far down a join's filters go in a cluster.
@@ -319,6 +320,7 @@ pub(crate) fn routes(node: &Arc<dyn ExecutionPlan>, column: usize) -> Vec<(usize
         || node.is::<RepartitionExec>()
         || node.is::<CoalescePartitionsExec>()
         || node.is::<CooperativeExec>()
+        || Dose::of(node).is_some()
         || node.is::<SortExec>()
         || moves_rows(node)
     {

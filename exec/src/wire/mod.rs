@@ -22,6 +22,7 @@ use crate::distribute::operators::{Collect, Keep, Kept, Pack, Share, Stage, Unpa
 use crate::operator::{Batches, Operator, unordered};
 use crate::physical::{HashAggregateExec, SharedHashJoinExec};
 use crate::window::HashWindowExec;
+use crate::yield_after_fan_out::Dose;
 pub use bytes::{Reader, Writer};
 
 /// The functions and the operators that other crates define.
@@ -58,6 +59,7 @@ const KINDS: &[Kind] = &[
     kind::<HashAggregateExec>(),
     kind::<HashWindowExec>(),
     kind::<Compact>(),
+    kind::<Dose>(),
     kind::<Stage>(),
     kind::<Keep>(),
     kind::<Kept>(),

@@ -184,7 +184,11 @@ def test_the_log_is_json_and_the_metrics_count(start):
         assert metrics["process_open_fds"] > 3
         names = re.findall(r"^# TYPE (\S+)", text, re.MULTILINE)
         assert len(names) == len(set(names))
-        manual = (Path(__file__).parents[3] / "docs/monitoring.md").read_text()
+        docs = Path(__file__).parents[3] / "docs"
+        manual = (docs / "monitoring.md").read_text()
+        manual += re.sub(
+            "`(?=[a-z])", "`sandbar_maintenance_", (docs / "self-maintenance.md").read_text()
+        )
         assert [name for name in names if f"`{name}" not in manual] == []
     lines = server.log.read_text().splitlines()
     events = [json.loads(line) for line in lines if not line.startswith("sandbar ready:")]

@@ -13,6 +13,8 @@ from benchmarks.services.workers import cluster_options, run_workers
 
 def test_a_worker_reads_and_writes_with_credentials_of_its_own(binary, serve, tmp_path):
     root, conf = f"s3://{BUCKET}/unity", f"--conf={tmp_path / 'conf'}"
+    # With a secret, the relay would see nothing of the plans.
+    in_clear = "--set=cluster.secret="
     with object_stores.minio(tmp_path / "minio") as store, running(UnityServer(root)) as unity:
         unity.vend = vendor = Vendor(store)
         own_keys = store.properties(store.endpoint, "not-the-secret")
@@ -20,12 +22,12 @@ def test_a_worker_reads_and_writes_with_credentials_of_its_own(binary, serve, tm
         catalog = {"connector.name": "delta_lake"} | properties
         write_properties(tmp_path / "conf/catalog/delta.properties", catalog)
         with (
-            run_workers(binary, [conf], tmp_path, 1) as [worker],
+            run_workers(binary, [conf, in_clear], tmp_path, 1) as [worker],
             running(Relay(worker.port)) as wire,
         ):
             worker.address = f"127.0.0.1:{wire.port}"
             with (
-                serve(conf, *cluster_options([worker]), workers=0) as server,
+                serve(conf, *cluster_options([worker]), in_clear, workers=0) as server,
                 connect(server) as connection,
             ):
                 for statement in [

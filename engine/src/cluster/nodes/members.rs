@@ -36,9 +36,11 @@ pub(super) struct Members {
 struct Name {
     text: String,
     links: Arc<Links>,
-    /// Each with the task that probes it.
-    members: Mutex<BTreeMap<SocketAddr, (Arc<Member>, AbortOnDropHandle<()>)>>,
+    members: Mutex<BTreeMap<SocketAddr, Probed>>,
 }
+
+/// With the task that probes it.
+type Probed = (Arc<Member>, AbortOnDropHandle<()>);
 
 /// One address.
 struct Member {

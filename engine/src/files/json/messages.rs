@@ -117,13 +117,14 @@ impl MessageColumns {
         }
         let mut cells: Vec<Vec<&str>> = cells.columns;
         for (at, key) in keys.iter().enumerate() {
-            let column = self.row.keys.position(key);
-            for row in 0..good.len() {
-                match (computed.get(row * keys.len() + at), column) {
-                    (Some(json), Some(column)) => cells[column][row] = json,
-                    (Some(_), None) => pass.has_unknown_keys.set(true),
-                    (None, _) => {}
-                }
+            let values = (0..good.len()).map(|row| computed.get(row * keys.len() + at));
+            let Some(column) = self.row.keys.position(key) else {
+                pass.has_unknown_keys
+                    .update(|has| has || values.flatten().next().is_some());
+                continue;
+            };
+            for (cell, value) in cells[column].iter_mut().zip(values) {
+                *cell = value.unwrap_or(cell);
             }
         }
         let mut rows = Rows::sift(&good, bad, |rows| self.batch(&cells, rows, &pass))?;
