@@ -21,7 +21,7 @@ from benchmarks.options import Options
 from benchmarks.report import publish_report
 from benchmarks.services.sandbar import Sandbar, run_sandbar
 from benchmarks.services.workers import cluster_options, run_workers
-from benchmarks.suites.cluster_report import Cost, Costs, total_of, write_cluster_report
+from benchmarks.suites.cluster_report import Cost, Costs, write_cluster_report
 from benchmarks.suites.tpch import tpch_workload
 from benchmarks.workload import Query, Workload
 from benchmarks.workspace import SetupError, progress
@@ -59,21 +59,16 @@ def run(options: Options) -> int:
     workload = tpch_workload(options.workspace, options.scale).with_only(options.queries)
     answers: dict[str, Answer] = {}
     results: dict[str, Costs] = {}
-    first_runs: dict[str, Cost] = {}
     problems = []
     for name in names:
         progress(f"Running {workload.name} on {name}")
         try:
-            first_runs[name], results[name] = _measure(LAYOUTS[name], workload, answers, options)
+            results[name] = _measure(LAYOUTS[name], workload, answers, options)
         except QueryError as error:
             if not results:
                 raise SetupError(f"{name}, {error}") from error
             problems.append(f"- {name}, {error}")
-    parts = [
-        f"### {workload.name} on a cluster",
-        write_cluster_report(results, first_runs),
-        *problems,
-    ]
+    parts = [f"### {workload.name} on a cluster", write_cluster_report(results), *problems]
     parts.append(
         f"On {describe_machine()}. After a first run of all queries, each query's figures are "
         f"those of its run with the median time of {options.repeats}.\n"
@@ -87,8 +82,7 @@ def run(options: Options) -> int:
 
 def _measure(
     layout: Layout, workload: Workload, answers: dict[str, Answer], options: Options
-) -> tuple[Cost, Costs]:
-    """Gives the whole first run, and each query's repeat."""
+) -> Costs:
     assert options.binary is not None
     # All the workers together get the cache and the tasks that one node has by default.
     nodes = max(layout.workers, 1)
@@ -105,12 +99,11 @@ def _measure(
         arguments += cluster_options(workers, forced=False)
         server = stack.enter_context(run_sandbar(options.binary, arguments, logs, workers=0))
         server = replace(server, workers=workers)
-        first, *repeats = [
+        _first, *repeats = [
             {query.name: _run_checked(server, query, answers) for query in workload.queries}
             for _ in range(1 + options.repeats)
         ]
-    medians = {name: statistics.median_low(costs[name] for costs in repeats) for name in answers}
-    return total_of(first), medians
+    return {name: statistics.median_low(costs[name] for costs in repeats) for name in answers}
 
 
 def _run_checked(server: Sandbar, query: Query, answers: dict[str, Answer]) -> Cost:

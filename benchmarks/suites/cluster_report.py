@@ -49,35 +49,25 @@ Costs = dict[str, Cost]
 """By query."""
 
 
-def total_of(costs: Costs) -> Cost:
-    return reduce(operator.add, costs.values())
-
-
-def write_cluster_report(results: dict[str, Costs], first_runs: dict[str, Cost]) -> str:
-    """Both are by layout, and the first layout is one node."""
-    totals = {name: total_of(costs) for name, costs in results.items()}
+def write_cluster_report(results: dict[str, Costs]) -> str:
+    """`results` are by layout, and the first is one node."""
+    totals = {name: reduce(operator.add, costs.values()) for name, costs in results.items()}
     one_node = next(iter(results))
-    columns = list(_figures(totals[one_node], totals[one_node]))
-    parts = []
-    for title, runs in (("First run", first_runs), ("Repeat run", totals)):
-        rows = [[name, *_figures(cost, runs[one_node]).values()] for name, cost in runs.items()]
-        header = [title, *columns]
-        if runs is totals:
-            header.append("Busiest in each query")
-            for row, costs in zip(rows, results.values(), strict=True):
-                # A query waits for its own busiest worker, even if that is another one each time.
-                busiest = sum(max(cost.worker_cpus, default=0) for cost in costs.values())
-                row.append(_share(busiest, total_of(costs)))
-        parts.append(markdown_table([header, *rows]))
-        if {"pinned-1", "pinned-2"} <= runs.keys():
-            speedup = runs["pinned-1"].seconds / runs["pinned-2"].seconds
-            parts.append(f"Two workers on a core each are {speedup:.2f} times as fast as one.")
+    summary = [["Layout", *_figures(totals[one_node], totals[one_node]), "Busiest in each query"]]
+    for name, total in totals.items():
+        # A query waits for its own busiest worker, even if that is another one each time.
+        busiest = sum(max(cost.worker_cpus, default=0) for cost in results[name].values())
+        summary.append([name, *_figures(total, totals[one_node]).values(), _share(busiest, total)])
+    parts = [markdown_table(summary)]
+    if {"pinned-1", "pinned-2"} <= totals.keys():
+        speedup = totals["pinned-1"].seconds / totals["pinned-2"].seconds
+        parts.append(f"Two workers on a core each are {speedup:.2f} times as fast as one.")
     for name, costs in results.items():
         rows = [
             [query, *_figures(cost, results[one_node][query]).values()]
             for query, cost in costs.items()
         ]
-        parts += [f"#### {name}", markdown_table([["Query", *columns], *rows])]
+        parts += [f"#### {name}", markdown_table([["Query", *summary[0][1:-1]], *rows])]
     return "\n\n".join(parts)
 
 
