@@ -193,11 +193,6 @@ async fn every_function_of_the_catalog_gives_the_same() {
         for overload in &function.overloads {
             let parameters = &overload.signature.parameters;
             let types: Vec<_> = parameters.iter().map(type_for).collect();
-            if types.iter().any(|it| matches!(it, Type::Reg(_))) {
-                // Only the coordinator can make such a value.
-                is_planned = true;
-                continue;
-            }
             let over = match overload.implementation {
                 Implementation::Window(_) => " OVER (ORDER BY n)",
                 _ => "",
@@ -206,7 +201,10 @@ async fn every_function_of_the_catalog_gives_the_same() {
                 [|_| false, |at| at > 0, |at| at == 0, |_| true];
             for is_constant in constants {
                 let call = call(function, parameters, is_constant) + over;
-                if bench.compare_on(&call, &types).await {
+                // Only the coordinator can make a `regclass` or one of its kin.
+                let stays = POSTGRES.functions.contains_key(function.name)
+                    && bench.compare(&select(&call, &types)).await == Outcome::Refused;
+                if stays || bench.compare_on(&call, &types).await {
                     is_planned = true;
                     break;
                 }
@@ -217,7 +215,10 @@ async fn every_function_of_the_catalog_gives_the_same() {
             unplanned.push(function.name);
         }
     }
-    assert!(unplanned.is_empty(), "No call was planned of {unplanned:?}");
+    // Its arguments come in pairs, which no signature says.
+    assert_eq!(unplanned, ["json_build_object"], "No call was planned");
+    let paired = "json_build_object('k', c0)";
+    assert!(bench.compare_on(paired, &[Type::BigInt]).await);
 }
 
 const TYPES: &str = "boolean;tinyint;bigint;real;double;decimal(4,1);decimal(38,30);varchar;char(4);\
