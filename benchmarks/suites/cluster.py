@@ -9,8 +9,10 @@ import os
 import statistics
 import tempfile
 import time
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from benchmarks.answers import Answer, answer_of
@@ -60,14 +62,16 @@ def run(options: Options) -> int:
     answers: dict[str, Answer] = {}
     results: dict[str, Costs] = {}
     problems = []
-    for name in names:
-        progress(f"Running {workload.name} on {name}")
+    # A machine's speed drifts, so the layouts whose times are compared take turns.
+    pinned = [name for name in names if LAYOUTS[name].pinned]
+    for together in filter(None, [*([name] for name in names if name not in pinned), pinned]):
+        progress(f"Running {workload.name} on {' and '.join(together)}")
         try:
-            results[name] = _measure(LAYOUTS[name], workload, answers, options)
+            results |= _measure(together, workload, answers, options)
         except QueryError as error:
             if not results:
-                raise SetupError(f"{name}, {error}") from error
-            problems.append(f"- {name}, {error}")
+                raise SetupError(str(error)) from error
+            problems.append(f"- {error}")
     parts = [f"### {workload.name} on a cluster", write_cluster_report(results), *problems]
     parts.append(
         f"On {describe_machine()}. After a first run of all queries, each query's figures are "
@@ -81,8 +85,22 @@ def run(options: Options) -> int:
 
 
 def _measure(
-    layout: Layout, workload: Workload, answers: dict[str, Answer], options: Options
-) -> Costs:
+    names: list[str], workload: Workload, answers: dict[str, Answer], options: Options
+) -> dict[str, Costs]:
+    runs: dict[str, list[Costs]] = {name: [] for name in names}
+    with ExitStack() as stack:
+        servers = {it: stack.enter_context(_serve(LAYOUTS[it], workload, options)) for it in names}
+        for name in names * (1 + options.repeats):
+            run_checked = partial(_run_checked, name, servers[name], answers)
+            runs[name].append({query.name: run_checked(query) for query in workload.queries})
+    return {
+        name: {query: statistics.median_low(costs[query] for costs in repeats) for query in first}
+        for name, (first, *repeats) in runs.items()
+    }
+
+
+@contextmanager
+def _serve(layout: Layout, workload: Workload, options: Options) -> Iterator[Sandbar]:
     assert options.binary is not None
     # All the workers together get the cache and the tasks that one node has by default.
     nodes = max(layout.workers, 1)
@@ -98,25 +116,21 @@ def _measure(
         )
         arguments += cluster_options(workers, forced=False)
         server = stack.enter_context(run_sandbar(options.binary, arguments, logs, workers=0))
-        server = replace(server, workers=workers)
-        _first, *repeats = [
-            {query.name: _run_checked(server, query, answers) for query in workload.queries}
-            for _ in range(1 + options.repeats)
-        ]
-    return {name: statistics.median_low(costs[name] for costs in repeats) for name in answers}
+        yield replace(server, workers=workers)
 
 
-def _run_checked(server: Sandbar, query: Query, answers: dict[str, Answer]) -> Cost:
+def _run_checked(layout: str, server: Sandbar, answers: dict[str, Answer], query: Query) -> Cost:
     """The first answer that a query ever gets is the right one."""
+    where = f"{layout}, {query.name}"
     before, start = _spent(server), time.perf_counter()
     try:
         table = server.query(query.sql)
     except Exception as error:  # The client has several kinds; any is this run's outcome.
-        raise QueryError(f"{query.name}: {' '.join(str(error).split())[:500]}") from error
+        raise QueryError(f"{where}: {' '.join(str(error).split())[:500]}") from error
     cost = _spent(server, time.perf_counter() - start) - before
     answer = answers.setdefault(query.name, answer_of(query, table))
     if problem := answer.difference(as_text(arrow_rows(table))):
-        raise QueryError(f"{query.name}: {problem}")
+        raise QueryError(f"{where}: {problem}")
     return cost
 
 
