@@ -2,7 +2,7 @@
 
 import { browse } from "./client.js";
 import { bytes, counted } from "./format.js";
-import { quoteName } from "./sql.js";
+import { quoteName, quoteText } from "./sql.js";
 
 /**
  * @typedef {object} Files
@@ -13,7 +13,7 @@ import { quoteName } from "./sql.js";
  * @property {number} deleted
  * @property {number} uncounted Files without statistics.
  * @property {number} partitions
- * @property {number} mergeable Small files that share a partition with another.
+ * @property {Record<string, any>} health The table's row in `system.table_health`.
  *
  * @typedef {{ title: string, text: string, sql?: string }} Advice
  */
@@ -21,9 +21,7 @@ import { quoteName } from "./sql.js";
 const MB = 1 << 20;
 const SMALL = 32 * MB;
 const BOUNDS = [MB / 8, MB, 8 * MB, SMALL, 128 * MB, 512 * MB];
-const FEW_FILES = 8;
 const MANY_PARTITIONS = 100;
-const MUCH_DELETED = 0.1;
 const WEEK = 7 * 24 * 3600 * 1000;
 
 /**
@@ -34,11 +32,13 @@ const WEEK = 7 * 24 * 3600 * 1000;
 export async function measureFiles([catalog, schema, table], isPartitioned) {
   const files = quoteName(catalog, schema, `${table}$files`);
   const bucket = `CASE ${BOUNDS.map((bound, at) => `WHEN size < ${bound} THEN ${at}`).join(" ")} ELSE ${BOUNDS.length} END`;
-  const [buckets, [groups]] = await Promise.all([
+  const [buckets, [groups], [health]] = await Promise.all([
     browse(`SELECT ${bucket} AS bucket, count(*) AS files, sum(size) AS size, sum(record_count) AS records,
       sum(deleted_record_count) AS deleted, count(record_count) AS counted FROM ${files} GROUP BY 1`),
-    browse(`SELECT count(*) AS partitions, sum(if(small > 1, small, 0)) AS mergeable FROM (
-      SELECT count_if(size < ${SMALL}) AS small FROM ${files} ${isPartitioned ? 'GROUP BY "partition"' : ""})`),
+    browse(`SELECT count(*) AS partitions FROM (
+      SELECT count(*) FROM ${files} ${isPartitioned ? 'GROUP BY "partition"' : ""})`),
+    browse(`SELECT * FROM system.metadata.table_health WHERE catalog_name = lower(${quoteText(catalog)})
+      AND schema_name = lower(${quoteText(schema)}) AND table_name = lower(${quoteText(table)})`),
   ]);
   const total = (/** @type {string} */ key) =>
     buckets.reduce((sum, it) => sum + Number(it[key]), 0);
@@ -54,7 +54,7 @@ export async function measureFiles([catalog, schema, table], isPartitioned) {
     deleted: total("deleted"),
     uncounted: total("files") - total("counted"),
     partitions: groups.partitions,
-    mergeable: groups.mergeable ?? 0,
+    health,
   };
 }
 
@@ -64,19 +64,19 @@ export async function measureFiles([catalog, schema, table], isPartitioned) {
  * @param {import("./history.js").Commit[]} history Newest first.
  * @returns {Advice[]}
  */
-export function advise(
-  table,
-  { files, size, rows, deleted, uncounted, partitions, mergeable },
-  history,
-) {
+export function advise(table, { size, deleted, uncounted, partitions, health }, history) {
   const advice = [];
-  if (mergeable >= FEW_FILES && mergeable >= files / 4) {
-    const text = `${counted(mergeable, "file")} under ${bytes(SMALL)} can be merged. Fewer files are quicker to scan.`;
-    advice.push({ title: "Many small files", text, sql: `OPTIMIZE ${table}` });
+  if (health.small_file_fix) {
+    const text = `${counted(health.small_files, "small file")} can be merged. Fewer files are quicker to scan.`;
+    advice.push({ title: "Many small files", text, sql: health.small_file_fix });
   }
-  if (deleted > 0 && deleted >= MUCH_DELETED * rows) {
+  if (health.deleted_row_fix) {
     const text = `${counted(deleted, "deleted row")} still lie in the files, and every scan passes over them.`;
-    advice.push({ title: "Deleted rows", text, sql: `REORG TABLE ${table} APPLY (PURGE)` });
+    advice.push({ title: "Deleted rows", text, sql: health.deleted_row_fix });
+  }
+  if (health.checkpoint_fix) {
+    const text = `Every new reader must replay ${counted(health.commits_since_checkpoint, "commit")}.`;
+    advice.push({ title: "Long log", text, sql: health.checkpoint_fix });
   }
   if (uncounted > 0) {
     const text = `The log has no statistics for ${counted(uncounted, "file")}, so only partitions can rule them out.`;
