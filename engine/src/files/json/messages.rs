@@ -149,7 +149,11 @@ impl MessageColumns {
 
 /// Gives the message's text, and makes `members` its own.
 pub(super) fn take_apart<'a>(payload: &'a [u8], members: &mut Vec<Member<'a>>) -> Result<&'a str> {
-    let text = simdutf8::compat::from_utf8(payload);
+    let text = match payload.is_ascii() {
+        // SAFETY: ASCII is UTF-8. For a short text, that test is much the quicker.
+        true => Ok(unsafe { str::from_utf8_unchecked(payload) }),
+        false => str::from_utf8(payload),
+    };
     let text = text.map_err(|cause| error!(BadMessage, "It is not UTF-8: {cause}"))?;
     let json = text.strip_prefix('\u{feff}').unwrap_or(text);
     let read = read_members(json, members);

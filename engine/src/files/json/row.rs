@@ -119,7 +119,7 @@ impl<'a> Cells<'_, 'a> {
     #[expect(clippy::ptr_arg, reason = "a borrowed key is kept without a copy")]
     fn column_of(&mut self, at: usize, key: &Cow<'a, str>) -> Option<usize> {
         if let Some((known, column)) = self.places.get(at)
-            && known == key
+            && is_same(known.as_bytes(), key.as_bytes())
         {
             return *column;
         }
@@ -130,6 +130,12 @@ impl<'a> Cells<'_, 'a> {
         }
         column
     }
+}
+
+/// Keys are too short to repay a call of `memcmp`.
+#[inline(always)]
+fn is_same(a: &[u8], b: &[u8]) -> bool {
+    a.len() == b.len() && a.iter().zip(b).all(|(a, b)| a == b)
 }
 
 pub(super) fn is_absent(value: &str) -> bool {

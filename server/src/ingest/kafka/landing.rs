@@ -1,7 +1,6 @@
 //! Reads some partitions from the table's offsets on, and commits what it reads.
 
 use std::collections::BTreeMap;
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,7 +9,9 @@ use parking_lot::Mutex;
 use rdkafka::Offset;
 use sandbar_common::{Error, ErrorCode, Result, error};
 use sandbar_engine::ingest::{Advance, Append, Decoder, Rows, Version};
+use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, sleep_until};
+use tokio_util::task::AbortOnDropHandle;
 use tracing::{info, warn};
 
 use super::broker::{Spans, Turn};
@@ -21,6 +22,8 @@ use super::transform::Transforms;
 use super::{Ingest, offsets};
 
 const PAUSE_IN_OUTAGE: Duration = Duration::from_secs(1);
+/// So that decoding goes on during a commit.
+const DECODED_AHEAD: usize = 32;
 
 pub enum Ending {
     TurnOver,
@@ -118,14 +121,20 @@ impl<'i> Landing<'i> {
         };
         let most_messages = ingest.args.max_messages_per_batch.get();
         let chunks = reader::read(&ingest.broker, routes?, most_messages)?;
-        let decoder = Arc::clone(&self.decoder);
-        let decode = |chunk| {
+        let (decoder, transforms) = (Arc::clone(&self.decoder), Arc::clone(&ingest.transforms));
+        let decode = move |chunk| {
             let decoder = Arc::clone(&*decoder.lock());
-            Decoded::new(chunk, decoder, Arc::clone(&ingest.transforms))
+            Decoded::new(chunk, decoder, Arc::clone(&transforms))
         };
         // Unlike `try_buffered`, this keeps an error behind the chunks that came before it.
-        let decoded = chunks.map_ok(decode).map(|it| async { it?.await });
-        let mut decoded = pin!(decoded.buffered(ingest.concurrency));
+        let decoding = chunks.map_ok(decode).map(|it| async { it?.await });
+        let mut decoding = decoding.buffered(ingest.concurrency).boxed();
+        let (ready, mut decoded) = mpsc::channel(DECODED_AHEAD);
+        let _decoding = AbortOnDropHandle::new(tokio::spawn(async move {
+            while let Some(next) = decoding.next().await
+                && ready.send(next).await.is_ok()
+            {}
+        }));
         let ending = loop {
             let due = self.pending.as_ref().map(|pending| pending.due);
             tokio::select! {
@@ -134,7 +143,7 @@ impl<'i> Landing<'i> {
                 () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {
                     self.commit().await?;
                 }
-                next = decoded.next() => match next {
+                next = decoded.recv() => match next {
                     Some(Ok(next)) => self.take(next).await?,
                     Some(Err(error)) => break Err(error),
                     None => break Ok(Ending::ReachedEnds),
