@@ -212,3 +212,20 @@ async fn joins_that_outgrow_memory_spill() {
         }
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_long_limit_keeps_the_rows_that_a_heap_does_and_can_spill() {
+    let tables = [table(5, 200_000)];
+    for sql in [
+        "SELECT text, run FROM a ORDER BY text DESC, run LIMIT 70000",
+        "SELECT sparse, run FROM a ORDER BY sparse NULLS FIRST, run LIMIT 10 OFFSET 150000",
+        "SELECT dense FROM a WHERE few = 0 ORDER BY dense LIMIT 100000",
+    ] {
+        assert_same(sql, &tables, "LocalLimitExec", usize::MAX / 4).await;
+    }
+    let sql = "SELECT sparse, run FROM a ORDER BY sparse, run LIMIT 190000";
+    let plan = assert_same(sql, &tables, "LocalLimitExec", 2 << 20).await;
+    assert!(spilled_rows(&plan) > 0);
+    let sql = "SELECT run FROM a ORDER BY run LIMIT 10";
+    assert_same(sql, &tables, "TopK", usize::MAX / 4).await;
+}
