@@ -19,7 +19,7 @@ use std::sync::Arc;
 
 use datafusion::execution::SessionStateBuilder;
 
-pub use distribute::{Board, Layout, Reports, ScanSize, ShareBounds, Tables, distribute};
+pub use distribute::{Board, Bounds, Layout, Reports, ScanSize, ShareBounds, Tables, distribute};
 pub use logical::{Host, Sizes, create_physical_plan};
 pub use operator::{Plan, unordered};
 pub use push_down_filters::CanFail;

@@ -22,7 +22,7 @@ use datafusion_distributed::{
 use itertools::Itertools;
 
 use super::operators::{After, Collect, Pack, Route, Stage, Unpack, Way, tag_column};
-use super::place::{Placed, Placer, Spread};
+use super::place::{Keys, Placed, Placer, Spread};
 use crate::Plan;
 use crate::operator::{Operator, partitions, unordered};
 use crate::physical::SharedHashJoinExec;
@@ -62,7 +62,7 @@ impl Placer<'_> {
 
     /// Whether rows that agree in `columns` are on one worker.
     pub fn are_together(&self, spread: &Spread, columns: &[usize]) -> bool {
-        let are_among = |keys: &Vec<usize>| keys.iter().all(|key| columns.contains(key));
+        let are_among = |keys: &Keys| keys.columns.iter().all(|key| columns.contains(key));
         self.layout.workers == 1 || spread.keys.as_ref().is_some_and(are_among)
     }
 
@@ -77,14 +77,16 @@ impl Placer<'_> {
 
     /// Equal keys of the same types go to the same worker, whichever plan they are from.
     pub fn shuffle(&mut self, input: Spread, keys: &[PhysicalExprRef]) -> Result<Spread> {
-        Ok(Spread {
-            keys: positions(keys),
-            ..self.send(input, keys, Way::Hash)?
-        })
+        self.send(input, keys, Way::Hash)
     }
 
     pub fn send(&mut self, input: Spread, keys: &[PhysicalExprRef], way: Way) -> Result<Spread> {
         let (workers, partitions) = (self.layout.workers, self.layout.partitions);
+        let together = match way {
+            Way::Hash => Keys::of(keys, true),
+            Way::OneOwner(_) => Keys::of(keys, false),
+            Way::EveryOwner(_) => None,
+        };
         let route = Route {
             keys: keys.to_vec(),
             way,
@@ -98,7 +100,7 @@ impl Placer<'_> {
         let shuffle = NetworkShuffleExec::try_new(Arc::new(head), workers)?;
         Ok(Spread {
             plan: unpack.over([self.boundary(shuffle)?]),
-            keys: None,
+            keys: together,
             ..input
         })
     }

@@ -4,24 +4,24 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Schema};
 use datafusion::common::{JoinType, Result};
-use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::joins::{
     CrossJoinExec, HashJoinExec, NestedLoopJoinExec, PartitionMode,
 };
 use datafusion::physical_plan::{ExecutionPlanProperties, Partitioning};
 
+use super::Bounds;
 use super::exchange::positions;
 use super::operators::{Unpack, Way};
 use super::owners::OwnedKey;
-use super::place::{Placed, Placer, Spread};
+use super::place::{Keys, Placed, Placer, Spread};
 use crate::Plan;
 use crate::Rule;
 use crate::logical::JoinRows;
 use crate::operator::Operator;
 use crate::physical::arrays::columns_of;
 use crate::physical::runtime_filters::Reach;
-use crate::physical::{HashAggregateExec, NullKeys, SharedHashJoinExec};
+use crate::physical::{HashAggregateExec, JoinSpec, NullKeys, SharedHashJoinExec};
 
 // What a row costs, in nanoseconds, besides [`BYTE`].
 const BUILD: f64 = 20.0;
@@ -76,8 +76,7 @@ impl Placer<'_> {
         let may_broadcast = !spec.emits_leftovers() || self.layout.workers == 1;
         let must_broadcast = self.layout.workers == 1
             || may_broadcast && (spec.null_keys == NullKeys::Unknown || is_arranged(&right));
-        let mut owned = self.owned_key(&probe, &probe_keys)?;
-        owned.take_if(|_| spec.null_keys != NullKeys::Unequal);
+        let owned = self.owned_key(spec, &probe, Bounds::Certain)?;
         let workers = self.layout.workers as f64;
         let copies = owned.as_ref().map_or(workers, |it| it.copies);
         let bytes = rows.build * width(&left.schema());
@@ -87,8 +86,8 @@ impl Placer<'_> {
             Placed::Coordinator(_) => (self.everywhere(build, &left)?, Reach::Worker),
             Placed::Workers(build) => {
                 let sides = [(&build, &build_keys), (&probe, &probe_keys)];
-                let are_placed =
-                    sides.map(|(side, keys)| side.keys.is_some() && side.keys == positions(keys));
+                let are_placed = sides
+                    .map(|(side, keys)| side.keys.is_some() && side.keys == Keys::of(keys, true));
                 let shuffle = self.plan_shuffle(join, rows, are_placed, copies);
                 let cost = rows.build * (copies - 1.0) * BUILD
                     + self.sent(bytes * copies) * BYTE
@@ -146,7 +145,13 @@ impl Placer<'_> {
                 .iter()
                 .all(|(key, _)| positions(std::slice::from_ref(key)).is_some())
             && self.layout.rules.is_enabled(Rule::RuntimeFilters);
+        let only_keys = Some(Vec::from_iter(0..join.inputs()[1].schema().fields().len()));
+        let probe_keys = Vec::from_iter(spec.on.iter().map(|(_, key)| Arc::clone(key)));
+        let sends_matched_keys = spec.only_marks_build_rows()
+            && positions(&probe_keys) == only_keys
+            && rows.build * key_copies < rows.matched;
         Shuffle {
+            sends_matched_keys,
             cost: workers * STAGES + if is_reduced { reduced } else { plain },
             are_placed,
             is_reduced,
@@ -161,17 +166,12 @@ impl Placer<'_> {
         owned: Option<OwnedKey>,
     ) -> Result<Spread> {
         let (build_keys, probe_keys): (Vec<_>, Vec<_>) = join.spec.on.iter().cloned().unzip();
+        let likely = self.owned_key(&join.spec, &probe, Bounds::Likely)?;
         if shuffle.is_reduced {
             let columns = positions(&build_keys).unwrap_or_default();
             let (keep, kept) = self.keep(&build.plan, columns, true)?;
             build.plan = keep;
-            probe = self.reduced(
-                probe,
-                &probe_keys,
-                kept,
-                join.spec.null_keys,
-                owned.as_ref(),
-            )?;
+            probe = self.reduced(&join.spec, probe, kept, shuffle, owned.as_ref())?;
         }
         // A probe side starts once a worker has all its build rows. If those come by a shuffle,
         // every worker has by then kept its keys.
@@ -179,8 +179,8 @@ impl Placer<'_> {
             shuffle.is_reduced || !shuffle.are_placed[0],
             !shuffle.are_placed[1],
         ];
-        let owned = owned.filter(|_| moves == [true; 2] && self.grouped_width(join) == 0.0);
-        let mut send = |side: Spread, keys, moves: bool| match &owned {
+        let likely = likely.filter(|_| moves == [true; 2]);
+        let mut send = |side: Spread, keys, moves: bool| match &likely {
             Some(owned) => self.send_to_owners(side, keys, owned, Way::OneOwner),
             None if moves => self.shuffle(side, keys),
             None => Ok(side),
@@ -198,10 +198,10 @@ impl Placer<'_> {
     /// Only the probe rows that have one of the `kept` keys, which also reach their scans.
     fn reduced(
         &mut self,
+        spec: &JoinSpec,
         probe: Spread,
-        keys: &[PhysicalExprRef],
         kept: Plan,
-        null_keys: NullKeys,
+        shuffle: Shuffle,
         owned: Option<&OwnedKey>,
     ) -> Result<Spread> {
         let kept_keys = Vec::from_iter(columns_of(&kept.schema()));
@@ -213,9 +213,14 @@ impl Placer<'_> {
             }
             None => (self.broadcast(kept)?, Reach::Worker),
         };
-        let on = kept_keys.into_iter().zip(keys.iter().cloned()).collect();
+        let probe_keys = spec.on.iter().map(|(_, key)| Arc::clone(key));
+        let on = kept_keys.into_iter().zip(probe_keys).collect();
+        let kind = match shuffle.sends_matched_keys {
+            true => JoinType::LeftSemi,
+            false => JoinType::RightSemi,
+        };
         probe.map(|probe| {
-            let semi = SharedHashJoinExec::semi([kept.plan, probe], on, null_keys)?;
+            let semi = SharedHashJoinExec::semi(kind, [kept.plan, probe], on, spec.null_keys)?;
             self.routed(semi, reach)
         })
     }
@@ -262,4 +267,6 @@ struct Shuffle {
     are_placed: [bool; 2],
     /// Whether the build side's keys are broadcast first, to thin the probe side.
     is_reduced: bool,
+    /// Whether those of the keys that have a match then stand for the probe rows, which are more.
+    sends_matched_keys: bool,
 }

@@ -48,7 +48,7 @@ pub trait Tables: Debug + Send + Sync {
     ) -> Result<Option<Vec<(ScalarValue, ScalarValue)>>>;
 
     /// `None` unless the column has integers or dates, with bounds in every file.
-    fn bounds(&self, scan: &Plan, column: usize) -> Result<Option<ShareBounds>>;
+    fn bounds(&self, scan: &Plan, column: usize, kind: Bounds) -> Result<Option<ShareBounds>>;
 
     fn filtered(&self, scan: &Plan, filter: PhysicalExprRef) -> Result<Plan>;
 
@@ -67,6 +67,14 @@ pub trait Tables: Debug + Send + Sync {
 pub struct ScanSize {
     pub bytes: u64,
     pub rows: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Bounds {
+    /// They enclose all of a share's values.
+    Certain,
+    /// Good for choosing where rows meet, so that few of them move.
+    Likely,
 }
 
 /// The values that a column may have in each share of a scan.

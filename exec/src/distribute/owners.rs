@@ -7,11 +7,13 @@ use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::expressions::Column;
 use datafusion_distributed::NetworkBoundaryExt;
 
+use super::Bounds;
 use super::operators::{Owners, Share, Way};
 use super::place::{Placer, Spread};
 use crate::Plan;
 use crate::operator::Operator;
 use crate::physical::runtime_filters::routes;
+use crate::physical::{JoinSpec, NullKeys};
 
 /// Sorting rows by their keys' owners must save at least the rest of a broadcast.
 const MAX_SHARE_OF_WORKERS: f64 = 0.8;
@@ -25,14 +27,22 @@ pub(super) struct OwnedKey {
 }
 
 impl Placer<'_> {
-    /// The one of the probe side's `keys` whose values are on the fewest workers.
-    pub fn owned_key(&self, probe: &Spread, keys: &[PhysicalExprRef]) -> Result<Option<OwnedKey>> {
+    /// The one of a join's keys whose values on the `probe` side are on the fewest workers.
+    pub fn owned_key(
+        &self,
+        join: &JoinSpec,
+        probe: &Spread,
+        kind: Bounds,
+    ) -> Result<Option<OwnedKey>> {
+        if join.null_keys != NullKeys::Unequal {
+            return Ok(None);
+        }
         let mut best = None;
         let mut most = self.layout.workers as f64 * MAX_SHARE_OF_WORKERS;
-        for (position, key) in keys.iter().enumerate() {
+        for (position, (_, key)) in join.on.iter().enumerate() {
             if let Some(column) = key.downcast_ref().map(Column::index)
                 && let Some((scan, column)) = shared_scan(&probe.plan, column)
-                && let Some(bounds) = self.layout.tables.bounds(scan, column)?
+                && let Some(bounds) = self.layout.tables.bounds(scan, column, kind)?
                 && bounds.copies <= most
             {
                 most = bounds.copies;

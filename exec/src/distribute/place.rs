@@ -6,6 +6,7 @@
 use std::sync::Arc;
 
 use datafusion::common::Result;
+use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::coop::CooperativeExec;
@@ -26,6 +27,7 @@ use foldhash::HashMap;
 use itertools::Either;
 
 use super::Layout;
+use super::exchange::{is_known, positions};
 use super::operators::{Keep, Kept, Share};
 use crate::Plan;
 use crate::compact::Compact;
@@ -47,12 +49,29 @@ pub(super) enum Placed {
 #[derive(Clone)]
 pub(super) struct Spread {
     pub plan: Plan,
-    /// The columns by whose hash the rows came to their workers.
-    pub keys: Option<Vec<usize>>,
+    pub keys: Option<Keys>,
     /// What the coordinator must run, in this order, before it sends the plan. Each runs only once.
     pub steps: Vec<Arc<Subplan>>,
     /// A guess for when the optimizer has none: the rows of the largest scan.
     pub rows: f64,
+}
+
+/// Rows that agree in these columns are on one worker.
+#[derive(Clone, PartialEq)]
+pub(super) struct Keys {
+    pub columns: Vec<usize>,
+    /// Whether that is the worker to which a shuffle by their hash sends any plan's rows.
+    pub are_hashed: bool,
+}
+
+impl Keys {
+    /// `None` unless all are plain columns.
+    pub fn of(keys: &[PhysicalExprRef], are_hashed: bool) -> Option<Self> {
+        positions(keys).map(|columns| Self {
+            columns,
+            are_hashed,
+        })
+    }
 }
 
 impl Spread {
@@ -63,7 +82,7 @@ impl Spread {
     }
 
     /// `plan` leaves the rows of its input number `child`, which this is, on their workers.
-    pub fn keys_in(&self, plan: &Plan, child: usize) -> Option<Vec<usize>> {
+    pub fn keys_in(&self, plan: &Plan, child: usize) -> Option<Keys> {
         let (input, output) = (self.plan.schema(), plan.schema());
         let passed = |key: &usize| {
             (0..output.fields().len()).find(|at| {
@@ -71,7 +90,9 @@ impl Spread {
                     && routes(plan, *at).contains(&(child, *key))
             })
         };
-        self.keys.as_ref()?.iter().map(passed).collect()
+        let keys = self.keys.as_ref()?;
+        let columns = keys.columns.iter().map(passed).collect::<Option<_>>()?;
+        Some(Keys { columns, ..*keys })
     }
 
     /// One with no keys, that needs all that its `inputs` need.
@@ -198,9 +219,7 @@ impl<'a> Placer<'a> {
         let hashed = original.output_partitioning();
         let is_lost = partitions(&plan) != hashed.partition_count();
         match hashed {
-            Partitioning::Hash(keys, _)
-                if is_lost && keys.iter().all(super::exchange::is_known) =>
-            {
+            Partitioning::Hash(keys, _) if is_lost && keys.iter().all(is_known) => {
                 Ok(Arc::new(RepartitionExec::try_new(plan, hashed.clone())?))
             }
             _ => Ok(plan),

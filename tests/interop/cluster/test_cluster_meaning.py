@@ -149,6 +149,29 @@ def test_rows_go_to_the_workers_whose_files_have_their_keys(one_node, cluster, k
         assert rows(connection, sql) == rows(one_node, sql)
 
 
+@pytest.mark.parametrize("kind", ["JOIN", "LEFT JOIN", "RIGHT JOIN", "FULL JOIN"])
+@pytest.mark.parametrize("key", ["k", "run"])
+def test_groups_are_whole_after_a_join_at_their_keys_owners(one_node, cluster, kind, key):
+    """Beneath the NULL keys lie values of every worker's."""
+    server, connection = cluster
+    keys = "SELECT nullif(run, id / 70 * 10) AS k, note FROM facts WHERE id % 5 = 0"
+    groups = f"""SELECT {key} AS key, count(*) AS n, max(concat(s.note, facts.note)) AS note
+        FROM ({keys}) s {kind} facts ON k = run GROUP BY 1"""
+    kinds = "SELECT kind + 9 AS key FROM kinds"
+    for sql in (groups, f"SELECT * FROM ({groups}) FULL JOIN ({kinds}) USING (key)"):
+        with on_workers(server):
+            assert rows(connection, sql) == rows(one_node, sql)
+
+
+@pytest.mark.parametrize("test", ["EXISTS", "NOT EXISTS", "parent = 3 OR EXISTS"])
+def test_keys_with_a_match_stand_for_the_rows_that_match(one_node, cluster, test):
+    server, connection = cluster
+    matches = "SELECT 1 FROM facts WHERE facts.kind = kinds.parent * 5"
+    sql = f"SELECT name FROM kinds WHERE name LIKE '%1%' AND ({test} ({matches}))"
+    with on_workers(server):
+        assert rows(connection, sql) == rows(one_node, sql)
+
+
 @pytest.mark.parametrize("sql", FAILURES)
 def test_an_error_keeps_its_name_and_state(one_node, cluster, sql):
     def state(connection):

@@ -37,10 +37,10 @@ pub fn contested_ranges(
     column: usize,
 ) -> Result<Option<Vec<(ScalarValue, ScalarValue)>>> {
     let plan = &DeltaScanExec::of(plan)?.plan;
-    let Some(Spans { by_worker, files }) = Spans::of(plan, workers, column)? else {
+    let Some(Spans { by_worker, files }) = Spans::of(plan, workers, column, false)? else {
         return Ok(None);
     };
-    let contested = shared_values(by_worker);
+    let contested = shared_values(by_worker.into_iter().flatten());
     if contested.len() > MAX_RANGES
         || rows_within(&contested, &files) > plan.totals.rows as f64 * MAX_CONTESTED_SHARE
     {
@@ -57,13 +57,16 @@ pub fn contested_ranges(
 
 /// Each worker's ranges of an output `column`, and how many workers' have a row's value on average.
 /// `None` unless it is an integer or a date with bounds in every file.
+///
+/// With `may_guess`, a cut file that hardly overlaps the others is taken to be sorted too.
 pub fn share_bounds(
     plan: &dyn ExecutionPlan,
     workers: &[String],
     column: usize,
+    may_guess: bool,
 ) -> Result<Option<(Vec<Vec<Values>>, f64)>> {
     let plan = &DeltaScanExec::of(plan)?.plan;
-    let spans = Spans::of(plan, workers, column)?;
+    let spans = Spans::of(plan, workers, column, may_guess)?;
     let spans = spans.filter(|it| it.by_worker.iter().flatten().count() <= MAX_SENT_RANGES);
     Ok(spans.map(|Spans { by_worker, files }| {
         let rows = by_worker.iter().map(|ranges| rows_within(ranges, &files));
@@ -80,7 +83,12 @@ struct Spans {
 }
 
 impl Spans {
-    fn of(plan: &ScanPlan, workers: &[String], column: usize) -> Result<Option<Self>> {
+    fn of(
+        plan: &ScanPlan,
+        workers: &[String],
+        column: usize,
+        may_guess: bool,
+    ) -> Result<Option<Self>> {
         let is_whole = |it: &DataType| it.is_signed_integer() || *it == DataType::Date32;
         if !(plan.output.fields().get(column)).is_some_and(|it| is_whole(it.data_type())) {
             return Ok(None);
@@ -92,6 +100,7 @@ impl Spans {
         let (zones, assignment) = (&bounds.zones, plan.assignment(workers)?);
         let (min, max) = (integers(&zones.min)?, integers(&zones.max)?);
         let (mut by_worker, mut files) = (vec![Vec::new(); workers.len()], Vec::new());
+        let mut cut_files = Vec::new();
         for at in zones.may_have_value.set_indices() {
             let (position, values) = (plan.selected.value(at), min.value(at)..=max.value(at));
             if min.is_null(at) || max.is_null(at) || values.is_empty() {
@@ -99,13 +108,21 @@ impl Spans {
             }
             match assignment.of(position) {
                 Placement::Whole(worker) => by_worker[*worker].push(values.clone()),
-                Placement::Cut(cuts) => {
-                    for (worker, _) in cuts {
-                        by_worker[*worker].push(values.clone());
-                    }
-                }
+                Placement::Cut(cuts) => cut_files.push((values.clone(), cuts)),
             }
             files.push((values, Totals::of([plan.file(position)]).rows));
+        }
+        let overlaps = (may_guess && files.len() > 1 && !cut_files.is_empty())
+            .then(|| shared_values(files.iter().map(|it| it.0.clone())));
+        for (values, cuts) in cut_files {
+            let is_sorted = (overlaps.as_ref())
+                .is_some_and(|it| rows_within(it, &[(values.clone(), 1)]) <= MAX_CONTESTED_SHARE);
+            for (worker, cut) in cuts {
+                match is_sorted {
+                    true => by_worker[*worker].extend(cut.parts_of(&values)),
+                    false => by_worker[*worker].push(values.clone()),
+                }
+            }
         }
         let by_worker = by_worker.into_iter().map(merged).collect();
         Ok(Some(Self { by_worker, files }))
@@ -117,9 +134,8 @@ fn integers(bounds: &ArrayRef) -> Result<Int64Array> {
     Ok(bounds.as_primitive::<Int64Type>().clone())
 }
 
-/// What the ranges of two or more workers cover, in order.
-fn shared_values(by_worker: Vec<Vec<Values>>) -> Vec<Values> {
-    let all = by_worker.into_iter().flatten();
+/// What two or more of the ranges cover, in order.
+fn shared_values(all: impl Iterator<Item = Values>) -> Vec<Values> {
     let (mut shared, mut furthest) = (Vec::new(), None::<i64>);
     for range in all.sorted_unstable_by_key(|range| *range.start()) {
         let (start, end) = range.into_inner();

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use datafusion::common::{Result, ScalarValue, internal_err};
 use datafusion::physical_expr::PhysicalExprRef;
 use sandbar_catalog::delta::wire as catalog;
-use sandbar_exec::{Plan, ScanSize, ShareBounds, Tables};
+use sandbar_exec::{Bounds, Plan, ScanSize, ShareBounds, Tables};
 
 use crate::access::ProtectedScanExec;
 use crate::cluster::nodes::Node;
@@ -77,8 +77,9 @@ impl Tables for WorkerTables {
         catalog::contested_ranges(scan.as_ref(), &self.workers, column)
     }
 
-    fn bounds(&self, scan: &Plan, column: usize) -> Result<Option<ShareBounds>> {
-        let bounds = catalog::share_bounds(scan.as_ref(), &self.workers, column)?;
+    fn bounds(&self, scan: &Plan, column: usize, kind: Bounds) -> Result<Option<ShareBounds>> {
+        let bounds =
+            catalog::share_bounds(scan.as_ref(), &self.workers, column, kind == Bounds::Likely)?;
         Ok(bounds.map(|(by_worker, copies)| ShareBounds { by_worker, copies }))
     }
 

@@ -106,15 +106,16 @@ impl SharedHashJoinExec {
         Self::new(inputs, spec, fetch, properties)
     }
 
-    /// The rows of the second input that have a match in the first.
+    /// `kind` is one of the two semi joins.
     pub(crate) fn semi(
+        kind: JoinType,
         inputs: [Plan; 2],
         on: Vec<(PhysicalExprRef, PhysicalExprRef)>,
         null_keys: NullKeys,
     ) -> Result<Plan> {
-        let ([left, right], kind) = (inputs.each_ref().map(|it| it.schema()), JoinType::RightSemi);
-        let (_, origins) = build_join_schema(&left, &right, &kind);
-        let spec = JoinSpec::new(kind, on, null_keys, (right, origins), None, &left)?;
+        let [left, right] = inputs.each_ref().map(|it| it.schema());
+        let (schema, origins) = build_join_schema(&left, &right, &kind);
+        let spec = JoinSpec::new(kind, on, null_keys, (schema.into(), origins), None, &left)?;
         Ok(Arc::new(Self::unordered(inputs, Arc::new(spec), None)))
     }
 

@@ -208,6 +208,12 @@ impl JoinSpec {
         matches!(self.join_type, Right | Full | RightAnti | RightMark)
     }
 
+    /// Whether all that matters of the probe side is which keys it has.
+    pub(crate) fn only_marks_build_rows(&self) -> bool {
+        use JoinType::{LeftAnti, LeftMark, LeftSemi};
+        self.filter.is_none() && matches!(self.join_type, LeftSemi | LeftAnti | LeftMark)
+    }
+
     pub(super) fn needs_build_rows(&self) -> bool {
         use JoinType::{RightAnti, RightMark, RightSemi};
         self.residual.is_some() || !matches!(self.join_type, RightSemi | RightAnti | RightMark)

@@ -10,7 +10,7 @@ mod tests;
 
 use std::cmp::Reverse;
 use std::collections::VecDeque;
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
 use itertools::Itertools;
@@ -52,6 +52,18 @@ impl Cut {
     /// The pieces' part of an amount that is spread evenly over the file. The parts add up to it.
     pub(in crate::delta) fn part_of(&self, amount: u64) -> u64 {
         self.0.iter().map(|piece| part_of(amount, piece)).sum()
+    }
+
+    /// The pieces' parts of values that rise evenly through the file.
+    pub(in crate::delta) fn parts_of(
+        &self,
+        values: &RangeInclusive<i64>,
+    ) -> impl Iterator<Item = RangeInclusive<i64>> {
+        let (first, span) = (*values.start(), values.end().abs_diff(*values.start()));
+        let at = move |step: u32| first.wrapping_add_unsigned(part_of(span, &(0..step)));
+        self.0
+            .iter()
+            .map(move |piece| at(piece.start)..=at(piece.end))
     }
 }
 

@@ -25,7 +25,7 @@ use crate::Catalogs;
 use crate::delta::tests::fixture::{
     commit_path, ids_batch, metadata, metric, protocol, with_deleted,
 };
-use crate::delta::wire::{Expressions, contested_ranges, decode, encode};
+use crate::delta::wire::{Expressions, contested_ranges, decode, encode, share_bounds};
 use crate::delta::{AsOf, ColumnCache};
 use crate::testing::Sandbox;
 
@@ -285,4 +285,35 @@ async fn a_value_outside_the_contested_ranges_has_one_worker() {
         }
     }
     assert!(ranges_found > 10, "{ranges_found}");
+}
+
+#[tokio::test]
+async fn a_cut_file_is_guessed_to_be_sorted_only_among_sorted_files() {
+    for (other, is_sorted) in [(2000..2050, true), (500..1500, false)] {
+        let (sandbox, workers) = (Sandbox::new(), names(2));
+        let files = [(0, 0..2000, true), (1, other, false)];
+        let adds = files.map(|(name, ids, is_large)| write_file(&sandbox, name, ids, is_large));
+        write_log(&sandbox, adds);
+        let whole = scan(&node(&sandbox.settings(&[])).await, &[]).await;
+        let [certain, likely] = [false, true].map(|may_guess| {
+            let bounds = share_bounds(whole.as_ref(), &workers, 0, may_guess);
+            bounds.unwrap().unwrap()
+        });
+        assert!(certain.1 > 1.9, "{certain:?}");
+        if !is_sorted {
+            assert_eq!(likely, certain);
+            continue;
+        }
+        assert!(likely.1 < 1.1, "{likely:?}");
+        let (shares, mut strays) = (split_scan(whole.as_ref(), &workers, 1).unwrap(), 0);
+        for (share, ranges) in shares.into_iter().zip(likely.0) {
+            for batch in collect(share, Arc::default()).await.unwrap() {
+                let ids = batch.column(0).as_primitive::<Int64Type>().values().iter();
+                strays += ids
+                    .filter(|id| !ranges.iter().any(|it| it.contains(id)))
+                    .count();
+            }
+        }
+        assert!(strays < 50, "{strays}");
+    }
 }

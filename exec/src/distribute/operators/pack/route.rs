@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch, UInt32Array, UInt64Array};
+use arrow::buffer::ScalarBuffer;
 use arrow::compute::take_record_batch;
 use arrow::datatypes::{Schema, UInt64Type};
 use datafusion::common::{Result, internal_datafusion_err};
@@ -183,8 +184,7 @@ impl Router {
         let parts: Parts = match self.route.owners() {
             None => self.by_hash.partition_iter(rows)?.try_collect()?,
             Some(owners) => {
-                let keys = widen(&keys[0].evaluate(&rows)?.into_array(rows.num_rows())?);
-                let keys = keys.ok_or_else(|| internal_datafusion_err!("A key has no bounds"))?;
+                let keys = routed_values(&keys[0].evaluate(&rows)?.into_array(rows.num_rows())?)?;
                 let is_once = matches!(way, Way::OneOwner(_));
                 let mut parts = owners.split(&rows, &keys, self.route.workers, is_once)?;
                 let partition = self.splits / SPLITS_PER_PARTITION % self.route.partitions;
@@ -198,6 +198,18 @@ impl Router {
         let addressed = |(to, rows): (usize, _)| (to / self.route.partitions, self.tags[to], rows);
         Ok(parts.into_iter().map(addressed).collect())
     }
+}
+
+/// NULLs count as one value, whatever lies beneath them, as they are one group.
+fn routed_values(keys: &ArrayRef) -> Result<ScalarBuffer<i64>> {
+    let values = widen(keys).ok_or_else(|| internal_datafusion_err!("A key has no bounds"))?;
+    let Some(nulls) = keys.nulls() else {
+        return Ok(values);
+    };
+    let values = values.iter().zip(nulls);
+    Ok(values
+        .map(|(value, is_valid)| if is_valid { *value } else { i64::MIN })
+        .collect())
 }
 
 fn partitioner(keys: Vec<PhysicalExprRef>, count: usize) -> Result<BatchPartitioner> {
@@ -230,6 +242,13 @@ mod tests {
     use itertools::assert_equal;
 
     use super::*;
+
+    #[test]
+    fn nulls_go_one_way_whatever_lies_beneath_them() {
+        let nulls = vec![false, true, false].into();
+        let keys: ArrayRef = Arc::new(Int64Array::new(vec![1, 2, 3].into(), Some(nulls)));
+        assert_eq!(routed_values(&keys).unwrap(), [i64::MIN, 2, i64::MIN]);
+    }
 
     #[test]
     fn a_row_goes_to_the_workers_whose_ranges_have_its_key() {
