@@ -163,11 +163,14 @@ def test_groups_are_whole_after_a_join_at_their_keys_owners(one_node, cluster, k
             assert rows(connection, sql) == rows(one_node, sql)
 
 
-@pytest.mark.parametrize("test", ["EXISTS", "NOT EXISTS", "parent = 3 OR EXISTS"])
-def test_keys_with_a_match_stand_for_the_rows_that_match(one_node, cluster, test):
+@pytest.mark.parametrize("test", ["EXISTS", "NOT EXISTS", "parent > 140 OR EXISTS"])
+def test_keys_with_a_match_stand_for_the_rows_that_match(one_node, cluster, test, request):
     server, connection = cluster
-    matches = "SELECT 1 FROM facts WHERE facts.kind = kinds.parent * 5"
-    sql = f"SELECT name FROM kinds WHERE name LIKE '%1%' AND ({test} ({matches}))"
+    matches = "SELECT 1 FROM facts WHERE facts.kind = kinds.kind"
+    sql = f"SELECT name FROM kinds WHERE coalesce(parent, 3) % 16 = 3 AND ({test} ({matches}))"
+    [(plan,)] = connection.execute(f"EXPLAIN {sql}")
+    may_send_keys = request.node.callspec.params["cluster"] != "partitioned-joins"
+    assert plan.count("join_type=Left") == 1 + may_send_keys
     with on_workers(server):
         assert rows(connection, sql) == rows(one_node, sql)
 
