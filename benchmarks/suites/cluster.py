@@ -9,10 +9,11 @@ import os
 import statistics
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass, replace
-from functools import partial
+from itertools import product
 from pathlib import Path
 
 from benchmarks.answers import Answer, answer_of
@@ -36,9 +37,9 @@ class Layout:
     """Whether each worker has one core and one task. The server is never pinned."""
 
 
-# The first always runs: the others are checked and measured against it.
+# It runs beside each of the others, which are checked and measured against it.
+ONE_NODE = "one-node"
 LAYOUTS = {
-    "one-node": Layout(0),
     "workers-1": Layout(1),
     "workers-2": Layout(2),
     "workers-4": Layout(4),
@@ -55,24 +56,27 @@ def run(options: Options) -> int:
     """Returns the exit status, which is 1 if a cluster failed a query or answered it wrongly."""
     if unknown := set(options.workloads) - set(LAYOUTS):
         raise SetupError(f"no layout {min(unknown)}; there are {', '.join(LAYOUTS)}")
-    names = dict.fromkeys(["one-node", *(options.workloads or LAYOUTS)])
+    names = dict.fromkeys(options.workloads or LAYOUTS)
     if "pinned-2" in names and len(os.sched_getaffinity(0)) < 2:
         raise SetupError("pinned-2 needs two cores")
     workload = tpch_workload(options.workspace, options.scale).with_only(options.queries)
     answers: dict[str, Answer] = {}
     results: dict[str, Costs] = {}
+    baselines: dict[str, Costs] = {}
     problems = []
-    # A machine's speed drifts, so the layouts whose times are compared take turns.
+    # A machine's speed drifts, so the layouts whose costs are compared take turns.
     pinned = [name for name in names if LAYOUTS[name].pinned]
     for together in filter(None, [*([name] for name in names if name not in pinned), pinned]):
         progress(f"Running {workload.name} on {' and '.join(together)}")
         try:
-            results |= _measure(together, workload, answers, options)
+            measured = _measure([ONE_NODE, *together], workload, answers, options)
         except QueryError as error:
-            if not results:
-                raise SetupError(str(error)) from error
             problems.append(f"- {error}")
-    parts = [f"### {workload.name} on a cluster", write_cluster_report(results), *problems]
+            continue
+        results |= measured
+        baselines |= dict.fromkeys(measured, measured[ONE_NODE])
+    report = [write_cluster_report(results, baselines)] if results else []
+    parts = [f"### {workload.name} on a cluster", *report, *problems]
     parts.append(
         f"On {describe_machine()}. After a first run of all queries, each query's figures are "
         f"those of its run with the median time of {options.repeats}.\n"
@@ -87,15 +91,15 @@ def run(options: Options) -> int:
 def _measure(
     names: list[str], workload: Workload, answers: dict[str, Answer], options: Options
 ) -> dict[str, Costs]:
-    runs: dict[str, list[Costs]] = {name: [] for name in names}
+    runs: dict[str, dict[str, list[Cost]]] = {name: defaultdict(list) for name in names}
     with ExitStack() as stack:
-        servers = {it: stack.enter_context(_serve(LAYOUTS[it], workload, options)) for it in names}
-        for name in names * (1 + options.repeats):
-            run_checked = partial(_run_checked, name, servers[name], answers)
-            runs[name].append({query.name: run_checked(query) for query in workload.queries})
+        layouts = {name: LAYOUTS.get(name, Layout(0)) for name in names}
+        servers = {it: stack.enter_context(_serve(layouts[it], workload, options)) for it in names}
+        for _, query, name in product(range(1 + options.repeats), workload.queries, names):
+            runs[name][query.name].append(_run_checked(name, servers[name], answers, query))
     return {
-        name: {query: statistics.median_low(costs[query] for costs in repeats) for query in first}
-        for name, (first, *repeats) in runs.items()
+        name: {query: statistics.median_low(repeats) for query, (_, *repeats) in costs.items()}
+        for name, costs in runs.items()
     }
 
 

@@ -49,26 +49,35 @@ Costs = dict[str, Cost]
 """By query."""
 
 
-def write_cluster_report(results: dict[str, Costs]) -> str:
-    """`results` are by layout, and the first is one node."""
-    totals = {name: reduce(operator.add, costs.values()) for name, costs in results.items()}
-    one_node = next(iter(results))
-    summary = [["Layout", *_figures(totals[one_node], totals[one_node]), "Busiest in each query"]]
+def write_cluster_report(results: dict[str, Costs], baselines: dict[str, Costs]) -> str:
+    """Both are by layout. A baseline is what the one node cost that took turns with that layout."""
+    totals = {name: _total(costs) for name, costs in results.items()}
+    first = next(iter(totals.values()))
+    summary = [["Layout", *_figures(first, first), "Busiest in each query"]]
     for name, total in totals.items():
         # A query waits for its own busiest worker, even if that is another one each time.
         busiest = sum(max(cost.worker_cpus, default=0) for cost in results[name].values())
-        summary.append([name, *_figures(total, totals[one_node]).values(), _share(busiest, total)])
+        figures = _figures(total, _total(baselines[name]))
+        summary.append([name, *figures.values(), _share(busiest, total)])
     parts = [markdown_table(summary)]
     if {"pinned-1", "pinned-2"} <= totals.keys():
         speedup = totals["pinned-1"].seconds / totals["pinned-2"].seconds
-        parts.append(f"Two workers on a core each are {speedup:.2f} times as fast as one.")
+        ceiling = totals["pinned-1"].seconds / _total(baselines["pinned-1"]).seconds
+        parts.append(
+            f"Two workers on a core each are {speedup:.2f} times as fast as one. "
+            f"One node with all the cores, and nothing to send, is {ceiling:.2f} times as fast."
+        )
     for name, costs in results.items():
         rows = [
-            [query, *_figures(cost, results[one_node][query]).values()]
+            [query, *_figures(cost, baselines[name][query]).values()]
             for query, cost in costs.items()
         ]
         parts += [f"#### {name}", markdown_table([["Query", *summary[0][1:-1]], *rows])]
     return "\n\n".join(parts)
+
+
+def _total(costs: Costs) -> Cost:
+    return reduce(operator.add, costs.values())
 
 
 def _figures(cost: Cost, one_node: Cost) -> dict[str, str]:
