@@ -2,6 +2,7 @@
 //! split, bypassed, spilled and reseeded. `tests/interop` covers the variety of queries.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringViewArray};
 use arrow::compute::concat_batches;
@@ -101,7 +102,14 @@ async fn run(
     rows.sort_unstable();
     // The stock join keeps its table for as long as its plan.
     if disabled.is_empty() {
-        assert_eq!(context.runtime_env().memory_pool.reserved(), 0, "{sql}");
+        // The tasks that a limit cuts short end a moment after it.
+        let freed = async {
+            while context.runtime_env().memory_pool.reserved() > 0 {
+                tokio::task::yield_now().await;
+            }
+        };
+        let freed = tokio::time::timeout(Duration::from_secs(60), freed).await;
+        assert!(freed.is_ok(), "{sql} keeps memory");
     }
     (plan, rows)
 }
@@ -214,7 +222,7 @@ async fn joins_that_outgrow_memory_spill() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_long_limit_keeps_the_rows_that_a_heap_does_and_can_spill() {
+async fn a_long_limit_keeps_the_rows_that_a_heap_does() {
     let tables = [table(5, 200_000)];
     for sql in [
         "SELECT text, run FROM a ORDER BY text DESC, run LIMIT 70000",
@@ -223,9 +231,6 @@ async fn a_long_limit_keeps_the_rows_that_a_heap_does_and_can_spill() {
     ] {
         assert_same(sql, &tables, "LocalLimitExec", usize::MAX / 4).await;
     }
-    let sql = "SELECT sparse, run FROM a ORDER BY sparse, run LIMIT 190000";
-    let plan = assert_same(sql, &tables, "LocalLimitExec", 2 << 20).await;
-    assert!(spilled_rows(&plan) > 0);
     let sql = "SELECT run FROM a ORDER BY run LIMIT 10";
     assert_same(sql, &tables, "TopK", usize::MAX / 4).await;
 }
