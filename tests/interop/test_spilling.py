@@ -104,7 +104,7 @@ QUERIES = {
     ),
     "groups": digest("SELECT note, max(word) FROM a GROUP BY 1"),
     "sort": "SELECT note, word FROM a ORDER BY note",
-    "long limit": "SELECT note, word FROM a ORDER BY note, word LIMIT 500000",
+    "long limit": "SELECT note, word FROM (TABLE a UNION ALL TABLE a) ORDER BY 1, 2 LIMIT 70000",
     "rank": digest("SELECT note, rank() OVER (PARTITION BY hot ORDER BY id) FROM a"),
     "whole partitions": digest("SELECT note, max(word) OVER (PARTITION BY id % 500) FROM a"),
     "shared": digest(

@@ -23,6 +23,8 @@ use parquet::arrow::push_decoder::ParquetPushDecoderBuilder;
 use parquet::file::metadata::{PageIndexPolicy, ParquetMetaData, ParquetMetaDataPushDecoder};
 use parquet::file::page_index::column_index::ColumnIndexMetaData;
 
+use crate::delta::parquet::without_unsound_index;
+
 /// Smaller checkpoints take too little time to gain. So much also tends to hold the page index.
 const LARGE: u64 = 256 << 10;
 const BATCHES_AHEAD: usize = 4;
@@ -93,7 +95,7 @@ fn read_rare_actions(
         footer.push_ranges(ranges, parts)?;
         match footer.try_decode()? {
             DecodeResult::NeedsData(more) => ranges = more,
-            DecodeResult::Data(metadata) => break metadata,
+            DecodeResult::Data(metadata) => break without_unsound_index(metadata),
             DecodeResult::Finished => return Ok(None),
         }
     };
@@ -152,7 +154,6 @@ fn rows_with_values(metadata: &ParquetMetaData, columns: &ProjectionMask) -> Opt
                 .chain([rows]);
             if matches!(bounds, ColumnIndexMetaData::NONE)
                 || bounds.num_pages() != pages.len() as u64
-                || !edges.clone().is_sorted()
             {
                 return None;
             }

@@ -113,7 +113,7 @@ impl Footer {
     /// Where the pages of a leaf's chunk lie, if the file tells.
     pub(super) fn page_locations(&self, row_group: usize, leaf: usize) -> Option<&[PageLocation]> {
         let index = self.metadata.offset_index()?.get(row_group)?.get(leaf)?;
-        Some(index.page_locations())
+        Some(&index.page_locations()[..]).filter(|pages| !pages.is_empty())
     }
 
     pub(super) fn chunks(&self, row_group: usize, field: usize) -> &[ColumnChunkMetaData] {

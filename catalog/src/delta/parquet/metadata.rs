@@ -14,6 +14,7 @@ use parquet::file::metadata::{
 };
 
 use super::flat::take_varint;
+use super::page_index::without_unsound_index;
 
 /// How much of a file's end is read in the hope that it holds the footer and the page index.
 const TAIL: u64 = 128 << 10;
@@ -57,7 +58,7 @@ pub async fn read_metadata(mut file: impl MetadataFetch, size: u64) -> Result<Pa
     ParquetMetaDataReader::decode_metadata(&footer)
 }
 
-/// Adds the page index, if the file has one.
+/// Adds the page index, if the file has a sound one.
 pub(super) async fn with_page_index(
     metadata: ParquetMetaData,
     mut file: impl MetadataFetch,
@@ -70,7 +71,7 @@ pub(super) async fn with_page_index(
     loop {
         let ranges = match decoder.try_decode()? {
             DecodeResult::NeedsData(ranges) => ranges,
-            DecodeResult::Data(metadata) => return Ok(metadata),
+            DecodeResult::Data(metadata) => return Ok(without_unsound_index(metadata)),
             DecodeResult::Finished => return Err(damaged("page index")),
         };
         for range in ranges {

@@ -8,6 +8,7 @@ mod file_bytes;
 mod flat;
 mod footer;
 mod metadata;
+mod page_index;
 mod zones;
 
 pub(super) use bloom::{BloomFilter, BloomSource};
@@ -16,3 +17,4 @@ pub(super) use decoder::{BlockDecoder, WantedColumn};
 pub(super) use file_bytes::FileBytes;
 pub(super) use footer::Footer;
 pub use metadata::read_metadata;
+pub(super) use page_index::without_unsound_index;

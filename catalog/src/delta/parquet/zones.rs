@@ -48,9 +48,6 @@ impl Footer {
         let starts = pages.iter().map(|page| page.first_row_index as u64);
         let ends = starts.clone().skip(1).chain([rows.end - rows.start]);
         let pages: Vec<_> = starts.zip(ends).map(|(start, end)| start..end).collect();
-        if pages.first()?.start != 0 || pages.iter().any(|page| page.start > page.end) {
-            return None;
-        }
         let (converter, group) = (self.converter(&leaf)?, [row_group]);
         let zones = self.zones(
             &leaf,

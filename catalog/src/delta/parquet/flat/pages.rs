@@ -29,17 +29,16 @@ pub(in crate::delta::parquet) fn extents(
         .dictionary_page_offset()
         .unwrap_or(chunk.data_page_offset()) as u64;
     let end = start.saturating_add(chunk.compressed_size() as u64);
+    if pages.is_empty() {
+        return vec![(0, start..end)];
+    }
     let starts = pages
         .iter()
         .map(|page| (page.first_row_index as usize, page.offset as u64));
-    let mut edges = vec![(0, start)];
-    edges.extend(starts.chain([(wanted.len() * BLOCK_ROWS, end)]));
-    if edges[1].0 != 0 || !edges.is_sorted_by(|a, b| a.0 <= b.0 && a.1 <= b.1) {
-        return vec![(0, start..end)];
-    }
+    let edges = Vec::from_iter(starts.chain([(wanted.len() * BLOCK_ROWS, end)]));
     // The dictionary lies before the first page.
-    let mut extents = vec![(0, start..edges[1].1)];
-    for [(first_row, start), (end_row, end)] in edges[1..].array_windows().copied() {
+    let mut extents = vec![(0, start..edges[0].1)];
+    for [(first_row, start), (end_row, end)] in edges.array_windows().copied() {
         if wanted[first_row / BLOCK_ROWS..end_row.div_ceil(BLOCK_ROWS)].contains(&true) {
             match extents.last_mut() {
                 Some((_, last)) if last.end == start => last.end = end,
