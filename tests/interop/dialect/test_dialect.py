@@ -15,8 +15,8 @@ import pytest
 from benchmarks.services.sandbar import write_catalog
 
 DIALECT = Path(os.environ["SANDBAR_DIALECT"])
-# Somewhat fewer than the workflows' statements that read a table.
-MIN_DISTRIBUTED = 60
+# Somewhat fewer than the workflows' queries that scan data files. The server answers the rest.
+MIN_DISTRIBUTED = 35
 
 both_protocols = pytest.mark.parametrize("protocol", ["flight", "trino"])
 
