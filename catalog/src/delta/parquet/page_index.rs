@@ -21,12 +21,17 @@ pub(in crate::delta) fn without_unsound_index(metadata: ParquetMetaData) -> Parq
         .build()
 }
 
+/// As the footer claims it. The crate's `byte_range` panics on a negative number.
+pub(super) fn chunk_start(chunk: &ColumnChunkMetaData) -> i64 {
+    chunk
+        .dictionary_page_offset()
+        .unwrap_or(chunk.data_page_offset())
+}
+
 /// Whether the `pages` hold all the `rows`, and lie one after another within their `chunk`.
 fn fit(pages: &[PageLocation], chunk: &ColumnChunkMetaData, rows: i64) -> bool {
     let first_rows = pages.iter().map(|page| page.first_row_index).chain([rows]);
-    let start = chunk
-        .dictionary_page_offset()
-        .unwrap_or(chunk.data_page_offset());
+    let start = chunk_start(chunk);
     let end = start.saturating_add(chunk.compressed_size());
     let edges = pages.iter().flat_map(|page| {
         let size = page.compressed_page_size.into();

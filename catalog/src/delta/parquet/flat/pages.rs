@@ -16,6 +16,7 @@ use sandbar_columnar::BLOCK_ROWS;
 use super::hybrid::Hybrid;
 use super::other_encodings::OtherEncoding;
 use super::{cut_short, damaged, snappy};
+use crate::delta::parquet::page_index::chunk_start;
 
 /// The runs of pages that the `wanted` blocks need, each as its first row and its place in the file.
 /// Without an index of the `pages`, that is the whole chunk.
@@ -25,9 +26,7 @@ pub(in crate::delta::parquet) fn extents(
     wanted: &[bool],
 ) -> Vec<(usize, Range<u64>)> {
     // A negative number turns into one past the end of the file, which reading refuses.
-    let start = chunk
-        .dictionary_page_offset()
-        .unwrap_or(chunk.data_page_offset()) as u64;
+    let start = chunk_start(chunk) as u64;
     let end = start.saturating_add(chunk.compressed_size() as u64);
     if pages.is_empty() {
         return vec![(0, start..end)];
