@@ -10,11 +10,13 @@ import statistics
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass, replace
 from itertools import product
 from pathlib import Path
+
+import pyarrow as pa
 
 from benchmarks.answers import Answer, answer_of
 from benchmarks.engines import arrow_rows
@@ -95,8 +97,10 @@ def _measure(
     with ExitStack() as stack:
         layouts = {name: LAYOUTS.get(name, Layout(0)) for name in names}
         servers = {it: stack.enter_context(_serve(layouts[it], workload, options)) for it in names}
+        clients = {it: stack.enter_context(servers[it].flight_client()) for it in names}
         for _, query, name in product(range(1 + options.repeats), workload.queries, names):
-            runs[name][query.name].append(_run_checked(name, servers[name], answers, query))
+            cost = _run_checked(name, servers[name], clients[name], answers, query)
+            runs[name][query.name].append(cost)
     return {
         name: {query: statistics.median_low(repeats) for query, (_, *repeats) in costs.items()}
         for name, costs in runs.items()
@@ -123,12 +127,18 @@ def _serve(layout: Layout, workload: Workload, options: Options) -> Iterator[San
         yield replace(server, workers=workers)
 
 
-def _run_checked(layout: str, server: Sandbar, answers: dict[str, Answer], query: Query) -> Cost:
+def _run_checked(
+    layout: str,
+    server: Sandbar,
+    execute: Callable[[str], pa.Table],
+    answers: dict[str, Answer],
+    query: Query,
+) -> Cost:
     """The first answer that a query ever gets is the right one."""
     where = f"{layout}, {query.name}"
     before, start = _spent(server), time.perf_counter()
     try:
-        table = server.query(query.sql)
+        table = execute(query.sql)
     except Exception as error:  # The client has several kinds; any is this run's outcome.
         raise QueryError(f"{where}: {' '.join(str(error).split())[:500]}") from error
     cost = _spent(server, time.perf_counter() - start) - before

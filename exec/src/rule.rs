@@ -32,6 +32,7 @@ rules! {
     JoinOrder = "join_order",
     BuildSide = "build_side",
     EagerAggregation = "eager_aggregation",
+    EarlyProjection = "early_projection",
     SharedSubplans = "shared_subplans",
     HashJoin = "hash_join",
     RuntimeFilters = "runtime_filters",

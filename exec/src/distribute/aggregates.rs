@@ -11,7 +11,9 @@ use datafusion::physical_expr::expressions::{BinaryExpr, Column, IsNotNullExpr, 
 use datafusion::physical_plan::coop::CooperativeExec;
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::projection::ProjectionExec;
+use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
 use datafusion::physical_plan::union::UnionExec;
+use datafusion::physical_plan::unnest::UnnestExec;
 
 use super::exchange::positions;
 use super::joins::width;
@@ -20,6 +22,9 @@ use crate::Plan;
 use crate::physical::arrays::columns_of;
 use crate::physical::runtime_filters::{Reach, routes};
 use crate::physical::{HashAggregateExec, SharedHashJoinExec};
+
+/// The coordinator merges so many in the time that one more stage would take.
+const MAX_GATHERED_STATES: f64 = 20_000.0;
 
 impl Placer<'_> {
     pub fn aggregate(
@@ -42,13 +47,20 @@ impl Placer<'_> {
         let partial = aggregate.partial(Arc::clone(&input.plan));
         let keys = Vec::from_iter(columns_of(&partial.schema()).take(aggregate.key_count()));
         let states = Spread::over(Arc::clone(&partial), [&input]);
-        if keys.is_empty() {
+        if keys.is_empty() || self.ends_with_few_groups(node, keys.len()) {
             let states = self.gather(states, &partial, None)?;
             return Ok(Placed::Coordinator(aggregate.merging(states)));
         }
         let shuffled = self.shuffle(states, &keys)?;
         let merged = shuffled.map(|states| Ok(aggregate.merging(states)));
         merged.map(Placed::Workers)
+    }
+
+    /// Whether the aggregate's rows are bound for the coordinator, and its states are few.
+    fn ends_with_few_groups(&self, node: &Plan, keys: usize) -> bool {
+        let groups = self.layout.sizes.groups(&node.schema().fields()[..keys]);
+        last_aggregate(self.root).is_some_and(|last| Arc::ptr_eq(last, node))
+            && groups.is_some_and(|it| it * self.layout.workers as f64 <= MAX_GATHERED_STATES)
     }
 
     /// If `node` groups a join's rows by that join's keys and more, a shuffle for the join would
@@ -156,6 +168,16 @@ impl Placer<'_> {
             }
             (column, node) = (routes(node, column).pop()?.1, child);
         }
+    }
+}
+
+/// The one whose rows are only filtered, computed on and sorted before they are the result.
+fn last_aggregate(node: &Plan) -> Option<&Plan> {
+    match node.children()[..] {
+        _ if node.is::<HashAggregateExec>() => Some(node),
+        [main, ..] if node.is::<ScalarSubqueryExec>() => last_aggregate(main),
+        [only] if !node.is::<UnnestExec>() => last_aggregate(only),
+        _ => None,
     }
 }
 

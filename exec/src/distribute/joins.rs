@@ -62,6 +62,11 @@ impl Placer<'_> {
         probe: Spread,
     ) -> Result<Option<Spread>> {
         let ([left, right], spec) = (join.inputs(), &join.spec);
+        if let Placed::Workers(build) = &build
+            && let Some(joined) = self.beside_build_rows(join, build, &probe)?
+        {
+            return Ok(Some(joined));
+        }
         let (build_keys, probe_keys): (Vec<_>, Vec<_>) = spec.on.iter().cloned().unzip();
         let rows = self.layout.sizes.join(&build_keys[0], &probe_keys[0]);
         let rows = rows.unwrap_or(JoinRows {
@@ -114,6 +119,36 @@ impl Placer<'_> {
         Ok(Some(Spread {
             keys: probe.keys_in(&plan, 1),
             ..Spread::over(plan, [&build, &probe])
+        }))
+    }
+
+    /// No row moves if every worker can read the whole probe side. `None` if that would give
+    /// probe rows by themselves more than once, or if the build side can be read everywhere.
+    fn beside_build_rows(
+        &self,
+        join: &SharedHashJoinExec,
+        build: &Spread,
+        probe: &Spread,
+    ) -> Result<Option<Spread>> {
+        use JoinType::{Inner, Left, LeftAnti, LeftMark, LeftSemi};
+        let [left, right] = join.inputs();
+        let is_for_build_rows = matches!(
+            join.spec.join_type,
+            Inner | Left | LeftSemi | LeftAnti | LeftMark
+        );
+        if !is_for_build_rows || self.layout.workers == 1 || is_arranged(&right) {
+            return Ok(None);
+        }
+        let Some(whole) = self.replica(&right)? else {
+            return Ok(None);
+        };
+        if !join.spec.emits_leftovers() && self.replica(&left)?.is_some() {
+            return Ok(None);
+        }
+        let plan = self.routed(join.over([Arc::clone(&build.plan), whole]), Reach::Stage)?;
+        Ok(Some(Spread {
+            keys: build.keys_in(&plan, 0),
+            ..Spread::over(plan, [build, probe])
         }))
     }
 

@@ -105,9 +105,9 @@ pub struct Layout<'a> {
 /// The plan for the coordinator to run. It shares no state with `plan`, nor with an earlier result.
 pub fn distribute(plan: &Plan, layout: &Layout) -> Result<Plan> {
     let plan = reset_plan_states(Arc::clone(plan))?;
-    let mut placer = Placer::new(layout);
+    let mut placer = Placer::new(layout, &plan);
     let placed = placer.place(&plan)?;
-    let plan = placer.on_coordinator(placed, &plan)?;
-    shared::reveal(&plan)?;
-    Ok(plan)
+    let staged = placer.on_coordinator(placed, &plan)?;
+    shared::reveal(&staged)?;
+    Ok(staged)
 }

@@ -113,6 +113,7 @@ impl Spread {
 
 pub(super) struct Placer<'a> {
     pub layout: &'a Layout<'a>,
+    pub root: &'a Plan,
     pub stages: usize,
     /// For kept rows and for steps.
     ids: usize,
@@ -123,9 +124,10 @@ pub(super) struct Placer<'a> {
 }
 
 impl<'a> Placer<'a> {
-    pub fn new(layout: &'a Layout<'a>) -> Self {
+    pub fn new(layout: &'a Layout<'a>, root: &'a Plan) -> Self {
         Self {
             layout,
+            root,
             stages: 0,
             ids: 0,
             shared: HashMap::default(),

@@ -6,6 +6,7 @@
 
 mod columns;
 mod eager_aggregation;
+mod early_projection;
 mod estimate;
 mod export;
 mod import;
@@ -65,6 +66,7 @@ pub async fn create_physical_plan(
         Rule::JoinOrder,
         Rule::BuildSide,
         Rule::EagerAggregation,
+        Rule::EarlyProjection,
         Rule::SharedSubplans,
     ];
     let planner = state.query_planner();
@@ -81,12 +83,16 @@ pub async fn create_physical_plan(
     estimate::estimate_scans(&mut query, host).await;
     // Whether sharing pays depends on the joins around, so that rule has each alternative planned.
     let plan_all = |query| Planner::run(query, rules, host);
-    let query = match rules.is_enabled(Rule::SharedSubplans) {
+    let mut query = match rules.is_enabled(Rule::SharedSubplans) {
         true => shared_subplans::share(query, plan_all)?,
         false => plan_all(query)?,
     };
     if let Some(sizes) = host.sizes() {
         sizes.note(&query);
+    }
+    // After the sizes are noted, since it does not estimate its columns.
+    if rules.is_enabled(Rule::EarlyProjection) {
+        early_projection::project_early(&mut query, host)?;
     }
     let has_shared = query.has_shared();
     let plan = export::export(query, host)?;

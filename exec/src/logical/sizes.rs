@@ -1,5 +1,6 @@
 //! The estimates that a cluster needs, carried over to the physical plan by the names of the keys.
 
+use arrow::datatypes::FieldRef;
 use datafusion::common::JoinType;
 use datafusion::logical_expr::Expr;
 use datafusion::physical_expr::PhysicalExprRef;
@@ -8,7 +9,7 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 
 use super::columns::{Columns, Id};
-use super::tree::{Join, Node, Op, Query};
+use super::tree::{Aggregate, Join, Node, Op, Query};
 
 /// After the runtime filters of the joins above.
 #[derive(Clone, Copy, Debug)]
@@ -23,6 +24,7 @@ pub(crate) struct JoinRows {
 #[derive(Debug, Default)]
 pub struct Sizes {
     joins: Mutex<HashMap<Vec<String>, JoinRows>>,
+    groups: Mutex<HashMap<Vec<String>, f64>>,
 }
 
 /// A key, and the share of the rows that a runtime filter on it keeps.
@@ -43,6 +45,12 @@ impl Sizes {
         self.joins.lock().get(&names([build, probe])).copied()
     }
 
+    /// The most that an aggregate with these keys is likely to have, however many rows it reads.
+    pub(crate) fn groups(&self, keys: &[FieldRef]) -> Option<f64> {
+        let names = Vec::from_iter(keys.iter().map(|key| key.name().clone()));
+        self.groups.lock().get(&names).copied()
+    }
+
     pub(super) fn note(&self, query: &Query) {
         for root in &query.roots {
             self.note_node(&root.node, &[], &query.columns);
@@ -52,6 +60,12 @@ impl Sizes {
     fn note_node(&self, node: &Node, filters: &[Thinning], columns: &Columns) {
         if let Op::Join(join) = &node.op {
             return self.note_join(node, join, filters, columns);
+        } else if let Op::Aggregate(Aggregate { keys, .. }) = &node.op
+            && !node.any(&|it| is_unsampled_scan(it, columns))
+        {
+            let names = keys.iter().map(|id| columns.name(*id).to_owned()).collect();
+            let groups = columns.groups(keys, f64::INFINITY);
+            self.groups.lock().insert(names, groups);
         }
         for input in &node.inputs {
             self.note_node(input, filters, columns);
@@ -98,6 +112,14 @@ impl Sizes {
             self.joins.lock().insert(names.into(), rows);
         }
     }
+}
+
+fn is_unsampled_scan(node: &Node, columns: &Columns) -> bool {
+    let Op::Scan(scan) = &node.op else {
+        return false;
+    };
+    let mut origins = (scan.columns.iter()).flat_map(|(id, _)| &columns[*id].facts.origin);
+    origins.all(|(estimate, _)| estimate.sample.is_none())
 }
 
 /// Filters on one table tend to keep the same rows, so only the tightest counts.

@@ -24,6 +24,8 @@ const MAX_BUFFERS: usize = 16;
 pub(crate) fn memory_size(array: &ArrayRef) -> usize {
     if let Some(text) = array.as_string_view_opt() {
         return size_of_val::<[u128]>(text.views()) + held_bytes(text);
+    } else if let Some(width) = array.data_type().primitive_width() {
+        return array.len() * width + array.nulls().map_or(0, |nulls| nulls.len().div_ceil(8));
     }
     let size = array.to_data().get_slice_memory_size();
     size.unwrap_or_else(|_| array.get_buffer_memory_size())

@@ -9,6 +9,7 @@ use datafusion::common::runtime::SpawnedTask;
 use datafusion::common::{DataFusionError, Result};
 use futures::future::{BoxFuture, Shared, try_join_all};
 use futures::{FutureExt, TryFutureExt};
+use sandbar_common::take_turns;
 
 /// Enough rows to be worth handing to another core, and few enough to keep all of them busy.
 const RANGE_ROWS: usize = 1 << 15;
@@ -60,7 +61,7 @@ pub(crate) async fn each_range(
                     return Ok(());
                 }
                 work(start..rows.min(start + RANGE_ROWS))?;
-                tokio::task::consume_budget().await;
+                take_turns().await;
             }
         }
     });

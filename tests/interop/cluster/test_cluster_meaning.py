@@ -175,6 +175,30 @@ def test_keys_with_a_match_stand_for_the_rows_that_match(one_node, cluster, test
         assert rows(connection, sql) == rows(one_node, sql)
 
 
+@pytest.mark.parametrize("kind", ["JOIN", "LEFT JOIN", "RIGHT JOIN", "FULL JOIN"])
+def test_build_rows_stay_where_they_are_if_all_can_read_the_probe_side(
+    one_node, cluster, kind, request
+):
+    server, connection = cluster
+    few = "SELECT id, kind FROM facts WHERE id % 1999 = 0"
+    sql = f"SELECT {SUMS} FROM ({few}) f {kind} kinds k ON f.kind = k.kind"
+    [(plan,)] = connection.execute(f"EXPLAIN {sql}")
+    is_read_whole = request.node.callspec.params["cluster"] == "tiny-tables-whole"
+    assert (plan.count("Stage:") == 1) == (is_read_whole and kind in ("JOIN", "LEFT JOIN")), plan
+    with on_workers(server):
+        assert rows(connection, sql) == rows(one_node, sql)
+
+
+@pytest.mark.parametrize(("keys", "is_shuffled"), [("parent", False), ("parent, id", True)])
+def test_the_server_merges_a_result_of_few_groups(one_node, cluster, keys, is_shuffled):
+    server, connection = cluster
+    sql = f"SELECT parent, max(id * 2) FROM facts JOIN kinds USING (kind) GROUP BY {keys}"
+    [(plan,)] = connection.execute(f"EXPLAIN {sql}")
+    assert (plan.index("Stage:") < plan.index("HashAggregateExec")) == is_shuffled, plan
+    with on_workers(server):
+        assert rows(connection, sql) == rows(one_node, sql)
+
+
 @pytest.mark.parametrize("sql", FAILURES)
 def test_an_error_keeps_its_name_and_state(one_node, cluster, sql):
     def state(connection):

@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, new_null_array};
 use arrow::buffer::BooleanBuffer;
+use datafusion::physical_expr::PhysicalExprRef;
 use delta_kernel::actions::deletion_vector::DeletionVectorDescriptor;
 use roaring::RoaringTreemap;
-use sandbar_columnar::{BLOCK_ROWS, Block, Predicate, RowMask};
+use sandbar_columnar::{BLOCK_ROWS, Block, Predicate, RowMask, RuntimeFilters};
 use sandbar_common::Result;
 
 use super::metrics::ScanMetrics;
@@ -20,13 +21,14 @@ use crate::delta::parquet::{BloomFilter, BloomSource, FileBytes, Footer, WantedC
 /// Among more values than this, one is likely to pass a Bloom filter by chance.
 const MAX_BLOOM_LOOKUPS: usize = 100;
 
-#[derive(Debug)]
 pub(super) struct OpenFile {
     pub(super) plan: Arc<ScanPlan>,
     pub(super) metrics: Arc<ScanMetrics>,
     file: Arc<DataFile>,
     /// Set if other workers read some of the blocks.
     cut: Option<Cut>,
+    /// Set if it is cut at values: the scan's filters, and one that picks our rows in all blocks.
+    pub(super) own_filters: Option<RuntimeFilters>,
     pub(super) bytes: Arc<FileBytes>,
     pub(super) footer: Arc<Footer>,
     deleted: Option<Arc<RoaringTreemap>>,
@@ -49,6 +51,7 @@ impl OpenFile {
     pub(super) async fn open(
         plan: Arc<ScanPlan>,
         metrics: Arc<ScanMetrics>,
+        hints: Arc<[PhysicalExprRef]>,
         position: u32,
     ) -> Result<Arc<Self>> {
         let (table, file) = (&plan.table, Arc::clone(plan.file(position)));
@@ -85,7 +88,13 @@ impl OpenFile {
         if cut.as_ref().is_none_or(Cut::is_first) {
             metrics.files_scanned.add(1);
         }
+        let mut own_filters = None;
+        if let (Some(cut), Some(by)) = (&cut, plan.value_cut_of(position)) {
+            let filters = [&[plan.filter_of(cut, by)?], &plan.filters[..]].concat();
+            own_filters = Some(RuntimeFilters::new(&filters, &hints, &plan.schema));
+        }
         Ok(Arc::new(Self {
+            own_filters,
             columns: columns.collect(),
             plan,
             metrics,
@@ -113,7 +122,9 @@ impl OpenFile {
             file: Arc::clone(self),
             index,
         });
-        let all = all.filter(|group| group.is_ours(0) || group.own_blocks() > 0);
+        let all = all.filter(|group| {
+            self.own_filters.is_some() || group.is_ours(0) || group.own_blocks() > 0
+        });
         let (kept, skipped): (Vec<_>, Vec<_>) = all.partition(|group| may_match.value(group.index));
         skipped.iter().for_each(RowGroup::count_as_skipped);
         kept.into_iter()
@@ -159,7 +170,7 @@ pub(super) enum ColumnBlocks {
     Decoded(Vec<Block>),
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub(super) struct RowGroup {
     pub(super) file: Arc<OpenFile>,
     pub(super) index: usize,
@@ -186,7 +197,7 @@ impl RowGroup {
         position(blocks.start)..position(blocks.end)
     }
 
-    /// False if another worker reads the block.
+    /// False if another worker reads the block, or is likely to in a file that is cut at values.
     pub(super) fn is_ours(&self, block: usize) -> bool {
         let footer = &self.file.footer;
         self.file.cut.as_ref().is_none_or(|cut| {
@@ -300,7 +311,7 @@ impl RowGroup {
         let others = masks
             .iter_mut()
             .zip(blocks)
-            .filter(|it| !self.is_ours(it.1));
+            .filter(|it| self.file.own_filters.is_none() && !self.is_ours(it.1));
         others.for_each(|(mask, _)| mask.clear());
         masks
     }

@@ -7,6 +7,7 @@ use datafusion::common::Result;
 use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::MemoryReservation;
 use sandbar_columnar::{BLOCK_ROWS, Block, Predicate, Retention, RowFilter, RowMask};
+use sandbar_common::take_turns;
 
 use super::file::{ColumnBlocks, FileColumn, RowGroup};
 use super::selection::{ColumnStream, Selection};
@@ -75,7 +76,7 @@ pub(super) async fn load(
     let mut filter = RowFilter::default();
     for position in blocks {
         selection.filter(position, predicate, &mut filter)?;
-        tokio::task::consume_budget().await;
+        take_turns().await;
     }
     selection.stream = None;
     memory.resize(selection.decoded_size());
@@ -219,7 +220,7 @@ impl Selection {
             for (blocks, decoded) in columns.iter_mut().zip(decoded) {
                 blocks.push(decoded);
             }
-            tokio::task::consume_budget().await;
+            take_turns().await;
         }
         let cache = &row_group.file.plan.table.cache;
         for ((at, column), blocks) in missing.iter().zip(columns) {

@@ -19,6 +19,7 @@ mod queue;
 mod selection;
 mod share;
 mod share_bounds;
+mod value_cuts;
 mod wire;
 mod worker;
 

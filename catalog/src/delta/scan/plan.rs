@@ -173,7 +173,8 @@ impl ScanPlan {
                 zones.insert(path, per_file.zones.of_files(files)?);
             }
         }
-        let statistics = self.files.statistics(&leaves, files, self.selected.len())?;
+        let scope = self.selected.len().max(files.len());
+        let statistics = self.files.statistics(&leaves, files, scope)?;
         zones.extend(stored.into_iter().zip(statistics));
         Ok(zones)
     }

@@ -44,6 +44,7 @@ pub(super) struct WorkQueue {
     pub(super) plan: Arc<ScanPlan>,
     pub(super) metrics: Arc<ScanMetrics>,
     pub(super) changed: Notify,
+    hints: Arc<[PhysicalExprRef]>,
     filters: RuntimeFilters,
     state: Mutex<State>,
 }
@@ -77,13 +78,14 @@ impl WorkQueue {
             plan: Arc::clone(plan),
             metrics: Arc::clone(metrics),
             changed: Notify::new(),
+            hints: hints.into(),
             filters: RuntimeFilters::new(&plan.filters, hints, &plan.schema),
             state: Mutex::default(),
         })
     }
 
-    pub(super) fn predicate(&self) -> Result<Arc<Predicate>> {
-        self.filters.current()
+    pub(super) fn predicate_for(&self, file: &OpenFile) -> Result<Arc<Predicate>> {
+        file.own_filters.as_ref().unwrap_or(&self.filters).current()
     }
 
     pub(super) fn next(self: &Arc<Self>) -> Result<Next> {
@@ -122,7 +124,7 @@ impl WorkQueue {
             if state.window.is_empty() || !self.filters.has_hints() {
                 return Ok(state.window.pop_front());
             }
-            let predicate = self.predicate()?;
+            let predicate = self.filters.current()?;
             if !state
                 .pruned_by
                 .as_ref()
@@ -151,7 +153,15 @@ impl WorkQueue {
     /// A file that needs I/O is opened in a task, which goes on however slowly our rows are read.
     fn open(self: &Arc<Self>, file: u32) {
         let (plan, metrics) = (Arc::clone(&self.plan), Arc::clone(&self.metrics));
-        let open = move || OpenFile::open(Arc::clone(&plan), Arc::clone(&metrics), file);
+        let hints = Arc::clone(&self.hints);
+        let open = move || {
+            OpenFile::open(
+                Arc::clone(&plan),
+                Arc::clone(&metrics),
+                Arc::clone(&hints),
+                file,
+            )
+        };
         if OpenFile::is_cached(&self.plan, file)
             && let Some(opened) = open().now_or_never()
         {
@@ -191,7 +201,7 @@ impl WorkQueue {
 
     fn split(&self, file: &Arc<OpenFile>) -> Result<Vec<Work>> {
         let mut work = Vec::new();
-        for row_group in file.row_groups(&*self.predicate()?) {
+        for row_group in file.row_groups(&*self.predicate_for(file)?) {
             let columns = row_group.columns_at_hand();
             let part = |slice| Work {
                 row_group: row_group.clone(),

@@ -18,12 +18,15 @@ use serde::{Deserialize, Serialize};
 
 use super::exec::DeltaScanExec;
 use super::plan::ScanPlan;
+use super::value_cuts::ValueCut;
 use crate::delta::files::{Assignment, Cut, Placement, Totals};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Share {
     /// By position: the files of which other workers read a part.
     pub(super) cuts: BTreeMap<u32, Cut>,
+    /// Those of them that are cut at values.
+    pub(super) by_value: BTreeMap<u32, ValueCut>,
     /// On a worker, which has only its own files: their positions among the coordinator's.
     pub(super) numbers: Option<Vec<u32>>,
 }
@@ -93,6 +96,7 @@ impl ScanPlan {
 
     fn split(&self, workers: &[String]) -> Result<Vec<Self>> {
         let assignment = self.assignment(workers)?;
+        let by_value = self.value_cuts(&assignment)?;
         let mut parts = vec![(Vec::<u32>::new(), Share::default()); workers.len()];
         for &position in self.selected.values() {
             match assignment.of(position) {
@@ -102,6 +106,8 @@ impl ScanPlan {
                         let (selected, share) = &mut parts[*worker];
                         selected.push(position);
                         share.cuts.insert(position, cut.clone());
+                        (share.by_value)
+                            .extend(by_value.get(&position).map(|it| (position, it.clone())));
                     }
                 }
             }
@@ -123,6 +129,10 @@ impl ScanPlan {
 
     pub(super) fn cut_of(&self, position: u32) -> Option<&Cut> {
         self.share.as_ref()?.cuts.get(&position)
+    }
+
+    pub(super) fn value_cut_of(&self, position: u32) -> Option<&ValueCut> {
+        self.share.as_ref()?.by_value.get(&position)
     }
 
     /// What row ids call the file at `position`.

@@ -1,12 +1,13 @@
 //! Finds the values of a column that each worker may read, and those that more than one may.
 //!
 //! The log's bounds enclose a file's values. So if the bounds of only one worker's files cover a
-//! value, that worker has all the rows with it. A file that is cut counts for each of its workers.
+//! value, that worker has all the rows with it. A file that is cut counts for each of its workers,
+//! unless it is [cut at values](super::value_cuts).
 
+use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
-use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, Int64Array};
+use arrow::array::{Array, ArrayRef, AsArray, Int64Array, UInt32Array};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Int64Type};
 use datafusion::common::{Result, ScalarValue};
@@ -24,7 +25,7 @@ const MAX_CONTESTED_SHARE: f64 = 0.1;
 /// Every task's plan has the bounds of all shares.
 const MAX_SENT_RANGES: usize = 1 << 14;
 
-type Values = RangeInclusive<i64>;
+pub(super) type Values = RangeInclusive<i64>;
 
 /// A few closed ranges, outside which all the rows with one value of an output `column` are in one
 /// worker's share. This says nothing of NULL.
@@ -46,10 +47,7 @@ pub fn contested_ranges(
     {
         return Ok(None);
     }
-    let scalar = |value: &i64| {
-        let array: ArrayRef = Arc::new(Int64Array::from(vec![*value]));
-        ScalarValue::try_from_array(&cast(&array, plan.output.field(column).data_type())?, 0)
-    };
+    let scalar = |value: &i64| scalar_of(*value, plan.output.field(column).data_type());
     let ranges = contested.iter();
     let ranges = ranges.map(|range| Ok((scalar(range.start())?, scalar(range.end())?)));
     ranges.collect::<Result<_>>().map(Some)
@@ -89,44 +87,71 @@ impl Spans {
         column: usize,
         may_guess: bool,
     ) -> Result<Option<Self>> {
+        let Some(bounds) = FileBounds::of(plan, column, &plan.selected)? else {
+            return Ok(None);
+        };
+        let assignment = plan.assignment(workers)?;
+        let mut by_value = plan.value_cuts(&assignment)?;
+        by_value.retain(|_, cut| cut.column == column);
+        let mut sorted = BTreeSet::from_iter(by_value.into_keys());
+        if may_guess {
+            sorted.extend(bounds.apart().map(|(position, _)| position));
+        }
+        let (mut by_worker, mut files) = (vec![Vec::new(); workers.len()], Vec::new());
+        for (position, values) in bounds.0 {
+            match assignment.of(position) {
+                Placement::Whole(worker) => by_worker[*worker].push(values.clone()),
+                Placement::Cut(cuts) => {
+                    for (worker, cut) in cuts {
+                        match sorted.contains(&position) {
+                            true => by_worker[*worker].extend(cut.parts_of(&values)),
+                            false => by_worker[*worker].push(values.clone()),
+                        }
+                    }
+                }
+            }
+            files.push((values, Totals::of([plan.file(position)]).rows));
+        }
+        let by_worker = by_worker.into_iter().map(merged).collect();
+        Ok(Some(Self { by_worker, files }))
+    }
+}
+
+/// By position: an output column's bounds in the files that have any value of it.
+pub(super) struct FileBounds(Vec<(u32, Values)>);
+
+impl FileBounds {
+    /// `None` unless it is an integer or a date with bounds in all those `files`.
+    pub(super) fn of(plan: &ScanPlan, column: usize, files: &UInt32Array) -> Result<Option<Self>> {
         let is_whole = |it: &DataType| it.is_signed_integer() || *it == DataType::Date32;
         if !(plan.output.fields().get(column)).is_some_and(|it| is_whole(it.data_type())) {
             return Ok(None);
         }
         let path = ColumnPath::column(column);
-        let Some(bounds) = plan.zones([&path], &plan.selected)?.remove(&path) else {
+        let Some(bounds) = plan.zones([&path], files)?.remove(&path) else {
             return Ok(None);
         };
-        let (zones, assignment) = (&bounds.zones, plan.assignment(workers)?);
-        let (min, max) = (integers(&zones.min)?, integers(&zones.max)?);
-        let (mut by_worker, mut files) = (vec![Vec::new(); workers.len()], Vec::new());
-        let mut cut_files = Vec::new();
-        for at in zones.may_have_value.set_indices() {
-            let (position, values) = (plan.selected.value(at), min.value(at)..=max.value(at));
-            if min.is_null(at) || max.is_null(at) || values.is_empty() {
-                return Ok(None);
-            }
-            match assignment.of(position) {
-                Placement::Whole(worker) => by_worker[*worker].push(values.clone()),
-                Placement::Cut(cuts) => cut_files.push((values.clone(), cuts)),
-            }
-            files.push((values, Totals::of([plan.file(position)]).rows));
-        }
-        let overlaps = (may_guess && files.len() > 1 && !cut_files.is_empty())
-            .then(|| shared_values(files.iter().map(|it| it.0.clone())));
-        for (values, cuts) in cut_files {
-            let is_sorted = (overlaps.as_ref())
-                .is_some_and(|it| rows_within(it, &[(values.clone(), 1)]) <= MAX_CONTESTED_SHARE);
-            for (worker, cut) in cuts {
-                match is_sorted {
-                    true => by_worker[*worker].extend(cut.parts_of(&values)),
-                    false => by_worker[*worker].push(values.clone()),
-                }
-            }
-        }
-        let by_worker = by_worker.into_iter().map(merged).collect();
-        Ok(Some(Self { by_worker, files }))
+        let (min, max) = (integers(&bounds.zones.min)?, integers(&bounds.zones.max)?);
+        let known = bounds.zones.may_have_value.set_indices().map(|at| {
+            let values = min.value(at)..=max.value(at);
+            let is_known = min.is_valid(at) && max.is_valid(at) && !values.is_empty();
+            is_known.then(|| (files.value(at), values))
+        });
+        Ok(known.collect::<Option<_>>().map(Self))
     }
+
+    /// The files that hardly overlap the others, and so are likely to be sorted themselves.
+    pub(super) fn apart(&self) -> impl Iterator<Item = (u32, Values)> {
+        let overlaps = shared_values(self.0.iter().map(|it| it.1.clone()));
+        self.0.iter().cloned().filter(move |(_, values)| {
+            let share = rows_within(&overlaps, &[(values.clone(), 1)]);
+            self.0.len() > 1 && share <= MAX_CONTESTED_SHARE
+        })
+    }
+}
+
+pub(super) fn scalar_of(value: i64, data_type: &DataType) -> Result<ScalarValue> {
+    ScalarValue::try_from_array(&cast(&Int64Array::from(vec![value]), data_type)?, 0)
 }
 
 fn integers(bounds: &ArrayRef) -> Result<Int64Array> {

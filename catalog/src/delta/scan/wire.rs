@@ -61,8 +61,10 @@ impl ScanMessage {
         };
         let (sources, arrays) = describe_sources(plan, &scan.hints)?;
         let positions = plan.selected.values();
-        let cuts = (0..).zip(positions.iter());
-        let cuts = cuts.filter_map(|(at, position)| Some((at, plan.cut_of(*position)?.clone())));
+        let renumbered = || (0..).zip(positions.iter().copied());
+        let cuts = renumbered().filter_map(|(at, old)| Some((at, plan.cut_of(old)?.clone())));
+        let by_value =
+            renumbered().filter_map(|(at, old)| Some((at, plan.value_cut_of(old)?.clone())));
         let files = plan.selected_files();
         Ok(Self {
             table,
@@ -78,6 +80,7 @@ impl ScanMessage {
             files: files.map(|file| FileMessage::to_read(file)).collect(),
             share: Share {
                 cuts: cuts.collect(),
+                by_value: by_value.collect(),
                 numbers: Some(positions.iter().map(|at| plan.number_of(*at)).collect()),
             },
             arrays: write_arrays(arrays)?,

@@ -14,7 +14,7 @@ use futures::future::BoxFuture;
 use futures::stream::FuturesOrdered;
 use futures::{FutureExt, StreamExt};
 use sandbar_columnar::{BLOCK_ROWS, RowFilter};
-use sandbar_common::error;
+use sandbar_common::{error, take_turns};
 
 use super::file::{ColumnBlocks, FileColumn};
 use super::load::{Reading, load};
@@ -74,7 +74,7 @@ impl Worker {
     async fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
         let enough = MIN_BATCH_ROWS.min(self.queue.plan.limit.unwrap_or(usize::MAX).max(1));
         while self.pending_rows < enough {
-            tokio::task::consume_budget().await;
+            take_turns().await;
             let Some(current) = &mut self.current else {
                 self.current = self.next_selection().await?;
                 match self.current {
@@ -140,7 +140,8 @@ impl Worker {
 
     fn select(&mut self, work: Work) -> Result<Selection> {
         let _timer = self.baseline.elapsed_compute().timer();
-        let (predicate, blocks) = (self.queue.predicate()?, work.slice.unwrap_or_default());
+        let predicate = self.queue.predicate_for(&work.row_group.file)?;
+        let blocks = work.slice.unwrap_or_default();
         let mut selection = Selection::new(work.row_group, work.columns, blocks.clone());
         for position in 0..blocks.len() {
             selection.filter(position, &predicate, &mut self.filter)?;
@@ -165,7 +166,7 @@ impl Worker {
                 _ => 0,
             });
         let bytes: usize = bytes.sum();
-        let (predicate, memory) = (self.queue.predicate()?, self.memory.new_empty());
+        let (predicate, memory) = (self.queue.predicate_for(file)?, self.memory.new_empty());
         let reading = self.reading;
         let task = SpawnedTask::spawn(async move {
             load(row_group, columns, &predicate, memory, reading).await

@@ -9,7 +9,7 @@ use arrow::array::{ArrayRef, RecordBatch};
 use arrow::compute::interleave_record_batch;
 use datafusion::execution::memory_pool::MemoryReservation;
 use foldhash::{HashMap, HashSet};
-use sandbar_common::Result;
+use sandbar_common::{Result, take_turns};
 
 use super::destination::{Destination, Rows};
 use super::file::{compact, size_of_rows};
@@ -154,7 +154,7 @@ impl Writer {
                         overflow.add(&partition, &batch)?;
                     }
                 }
-                tokio::task::consume_budget().await;
+                take_turns().await;
             }
             match series {
                 Some(series) if is_last => self.closing.start(series.finish()).await?,
@@ -201,7 +201,7 @@ impl Writer {
                 for batch in batches {
                     series.write(reader.read(batch)?).await?;
                     self.memory.resize(series.memory());
-                    tokio::task::consume_budget().await;
+                    take_turns().await;
                 }
                 self.closing.start(series.finish()).await?;
             }

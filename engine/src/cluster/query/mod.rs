@@ -32,7 +32,7 @@ pub(crate) use tables::scanned_bytes;
 /// The first try, and one for each worker that is lost.
 const MAX_ATTEMPTS: usize = 4;
 /// A build side of files smaller than this is quicker to read everywhere than to send.
-const MAX_REPLICATED_BYTES: u64 = 4 << 20;
+const MAX_REPLICATED_BYTES: u64 = 16 << 20;
 
 type Batches = BoxStream<'static, Result<RecordBatch>>;
 

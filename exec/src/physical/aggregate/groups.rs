@@ -48,6 +48,10 @@ impl Groups {
         self.len
     }
 
+    pub(super) fn is_direct(&self) -> bool {
+        matches!(self.index, Some(Index::Direct(_)))
+    }
+
     /// Prepares an empty table for keys that were picked by their hash, and so are not dense.
     pub(super) fn expect_scattered(&mut self, keys: usize) {
         self.index = Some(Index::Hashed(Hashed::with_capacity(keys)));

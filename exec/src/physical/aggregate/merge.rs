@@ -10,6 +10,7 @@ use datafusion::physical_plan::metrics::{BaselineMetrics, RecordOutput};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
+use sandbar_common::take_turns;
 use tokio::sync::mpsc;
 
 use super::Execution;
@@ -71,7 +72,7 @@ impl Merger {
     async fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
         let limit = self.execution.context.session_config().batch_size();
         loop {
-            tokio::task::consume_budget().await;
+            take_turns().await;
             let work = self.own.pop().or_else(|| self.shared.lock().pop());
             match work {
                 None => return Ok(None),
@@ -98,7 +99,7 @@ impl Merger {
         let spilled = stream::iter(part.spilled.take()).flatten();
         let mut batches = stream::iter(part.in_memory().map(Ok)).chain(spilled);
         while let Some(states) = batches.try_next().await? {
-            tokio::task::consume_budget().await;
+            take_turns().await;
             let _timer = time.timer();
             table.add(&execution.spec.states(&states))?;
             match memory.try_resize(table.size()) {

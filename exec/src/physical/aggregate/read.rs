@@ -24,6 +24,8 @@ use crate::physical::parallel::each;
 
 /// A table this small stays in the processor's cache, and is never given up.
 const MIN_GROUPS: usize = 1 << 16;
+/// By this size, it shows whether the keys of states are dense enough for an array.
+const MIN_MERGED_GROUPS: usize = 1 << 18;
 /// The groups that all tables together may grow to, if most rows keep finding theirs.
 const GROUP_BUDGET: usize = 1 << 23;
 /// A table's growth is judged after this many rows.
@@ -226,7 +228,7 @@ impl Reader {
             self.hand_over_table(false)?;
             return self.partitions.spill();
         }
-        if known < MIN_GROUPS {
+        if known < MIN_GROUPS || self.awaits_other_senders(known) {
             return Ok(());
         }
         self.sample = (
@@ -246,6 +248,16 @@ impl Reader {
             self.hand_over_table(true)?;
         }
         Ok(())
+    }
+
+    /// One sender's states are all of different groups, so the first rows of a merge say nothing
+    /// of the rest. Its table stays for as long as that is cheap.
+    fn awaits_other_senders(&self, groups: usize) -> bool {
+        let most = match self.table.groups.is_direct() {
+            true => self.max_groups,
+            false => MIN_MERGED_GROUPS,
+        };
+        groups < most && self.execution.spec.aggregates.iter().any(|it| it.merges)
     }
 
     fn hand_over_table(&mut self, is_like_the_next: bool) -> Result<()> {

@@ -44,7 +44,7 @@ impl HashAggregateExec {
         Self::over(input, Arc::new(spec))
     }
 
-    /// Ends what [`Self::partial`] began. Without keys, `states` must be all of them.
+    /// Ends what [`Self::partial`] began. `states` must be all those of their groups.
     pub(crate) fn merging(&self, states: Plan) -> Plan {
         let mut columns = columns_of(&self.spec.state_schema);
         let (spec, keys) = (

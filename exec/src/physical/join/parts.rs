@@ -13,6 +13,7 @@ use datafusion::physical_plan::SpillManager;
 use datafusion::physical_plan::metrics::{MetricBuilder, SpillMetrics, Time};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
+use sandbar_common::take_turns;
 
 use super::SharedHashJoinExec;
 use crate::physical::arrays::{batch_size, compact_batch, concat_batches};
@@ -109,7 +110,7 @@ impl Side {
         let (mut split, mut buffer) = (Split::merge([]), Vec::new());
         let (mut batches, mut has_more) = (pin!(batches), true);
         while has_more {
-            tokio::task::consume_budget().await;
+            take_turns().await;
             let batch = batches.try_next().await?;
             let _timer = self.time.timer();
             has_more = batch.is_some();

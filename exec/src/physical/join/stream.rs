@@ -12,6 +12,7 @@ use datafusion::physical_plan::metrics::{BaselineMetrics, RecordOutput, Time};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
+use sandbar_common::take_turns;
 
 use super::SharedHashJoinExec;
 use super::build::{Build, BuildSide};
@@ -171,7 +172,7 @@ impl Joiner {
         let (mut parts, mut rows) = (Vec::new(), 0);
         while rows < self.min_rows && !matches!(self.stage, Stage::Done) {
             // One probe row can have millions of matches, and nothing else would yield meanwhile.
-            tokio::task::consume_budget().await;
+            take_turns().await;
             if let Some(part) = self.step().await? {
                 rows += part.num_rows();
                 parts.push(part);

@@ -3,7 +3,7 @@
 //! Each file ranks the workers by a hash of its name and theirs, and goes to the first that has
 //! room. So a change of workers or files moves few others, and no query has a say. The largest
 //! files choose first. One that fits nowhere is cut into pieces, which choose in the same way.
-//! A piece that fits nowhere is halved.
+//! A piece that fits nowhere is cut where it fills the worker with the most room.
 
 #[cfg(test)]
 mod tests;
@@ -20,7 +20,7 @@ use twox_hash::XxHash64;
 use super::DataFile;
 
 /// A worker has room up to the mean load and this fraction of it.
-const SLACK_DIVISOR: u64 = 50;
+const SLACK_DIVISOR: u64 = 400;
 /// The log does not tell a file's row groups. Most writers end one at the first of these limits.
 const ROW_GROUP_ROWS: u64 = 1 << 20;
 const ROW_GROUP_BYTES: u64 = 128 << 20;
@@ -28,7 +28,7 @@ const ROW_GROUP_BYTES: u64 = 128 << 20;
 const STEPS: u32 = 1 << 20;
 const MAX_PIECES: u32 = 256;
 /// Each worker with a part of a row group caches all of it, so there must be few of them.
-const MIN_HALVED_ROWS: u64 = ROW_GROUP_ROWS / 5;
+const MIN_CUT_ROWS: u64 = ROW_GROUP_ROWS / 8;
 
 /// One worker's pieces of a file. A block belongs to the piece in which its middle row lies,
 /// so whatever the footer turns out to say, exactly one worker reads it.
@@ -36,6 +36,14 @@ const MIN_HALVED_ROWS: u64 = ROW_GROUP_ROWS / 5;
 pub(in crate::delta) struct Cut(Vec<Range<u32>>);
 
 impl Cut {
+    /// It comes after the others.
+    fn add(&mut self, piece: Range<u32>) {
+        match self.0.last_mut() {
+            Some(last) if last.end == piece.start => last.end = piece.end,
+            _ => self.0.push(piece),
+        }
+    }
+
     /// Whether the block with `rows`, of the file's `all`, is in one of the pieces.
     pub(in crate::delta) fn holds(&self, rows: Range<u64>, all: u64) -> bool {
         let middle = u128::from(rows.start.midpoint(rows.end));
@@ -54,16 +62,30 @@ impl Cut {
         self.0.iter().map(|piece| part_of(amount, piece)).sum()
     }
 
-    /// The pieces' parts of values that rise evenly through the file.
+    /// Of values that rise evenly through the file, each piece's first and the next piece's. The
+    /// ends of the file have none.
+    pub(in crate::delta) fn limits_in(
+        &self,
+        values: &RangeInclusive<i64>,
+    ) -> impl Iterator<Item = (Option<i64>, Option<i64>)> {
+        let (first, span) = (*values.start(), values.end().abs_diff(*values.start()));
+        let at = move |step: u32| {
+            let is_inside = 0 < step && step < STEPS;
+            is_inside.then(|| first.wrapping_add_unsigned(part_of(span, &(0..step))))
+        };
+        self.0.iter().map(move |it| (at(it.start), at(it.end)))
+    }
+
+    /// Those limits as ranges of `values`.
     pub(in crate::delta) fn parts_of(
         &self,
         values: &RangeInclusive<i64>,
     ) -> impl Iterator<Item = RangeInclusive<i64>> {
-        let (first, span) = (*values.start(), values.end().abs_diff(*values.start()));
-        let at = move |step: u32| first.wrapping_add_unsigned(part_of(span, &(0..step)));
-        self.0
-            .iter()
-            .map(move |piece| at(piece.start)..=at(piece.end))
+        let parts = self.limits_in(values).filter_map(|(first, end)| {
+            let last = end.map_or(Some(*values.end()), |end| end.checked_sub(1))?;
+            Some(first.unwrap_or(*values.start())..=last)
+        });
+        parts.filter(|part| !part.is_empty())
     }
 }
 
@@ -84,6 +106,7 @@ pub(in crate::delta) struct Assignment {
     pub(super) workers: Vec<String>,
     /// One for each file.
     placements: Vec<Placement>,
+    cut_files: Vec<u32>,
 }
 
 impl Assignment {
@@ -106,10 +129,16 @@ impl Assignment {
         for (_, name, at) in turns.sorted_unstable() {
             placements[at] = loads.place(&files[at], name);
         }
+        let cut_files = (placements.iter()).positions(|it| matches!(it, Placement::Cut(_)));
         Self {
             workers: workers.to_vec(),
+            cut_files: cut_files.map(|at| at as u32).collect(),
             placements,
         }
+    }
+
+    pub(in crate::delta) fn cut_files(&self) -> impl Iterator<Item = u32> {
+        self.cut_files.iter().copied()
     }
 
     pub(in crate::delta) fn of(&self, position: u32) -> &Placement {
@@ -126,34 +155,33 @@ struct Loads {
 }
 
 impl Loads {
-    fn has_room(&self, size: u64) -> bool {
+    /// The most that any worker has.
+    fn room(&self) -> u64 {
         let lightest = self.bytes.iter().min();
-        lightest.is_some_and(|load| load.saturating_add(size) <= self.limit)
+        lightest.map_or(0, |load| self.limit.saturating_sub(*load))
     }
 
     fn place(&mut self, file: &DataFile, name: u64) -> Placement {
-        if self.has_room(file.size) {
+        if file.size <= self.room() {
             return Placement::Whole(self.give(name, file.size));
         }
         let rows = file.statistics.num_records.unwrap_or_default();
+        let shortest = steps_for(MIN_CUT_ROWS, rows);
         let (mut cuts, mut left) = (
             Vec::<(usize, Cut)>::new(),
             VecDeque::from_iter(pieces(file)),
         );
-        while let Some(piece) = left.pop_front() {
-            if !self.has_room(part_of(file.size, &piece))
-                && part_of(rows, &piece) >= MIN_HALVED_ROWS
-                && piece.len() > 1
-            {
-                let middle = piece.start.midpoint(piece.end);
-                left.push_front(middle..piece.end);
-                left.push_front(piece.start..middle);
-                continue;
+        while let Some(mut piece) = left.pop_front() {
+            let fitting = steps_for(self.room(), file.size).saturating_sub(1);
+            let end = piece.start + fitting.max(shortest);
+            if part_of(file.size, &piece) > self.room() && end < piece.end {
+                left.push_front(end..piece.end);
+                piece.end = end;
             }
             let name = mix(name, piece.start.into());
             let worker = self.give(name, part_of(file.size, &piece));
             match cuts.iter_mut().find(|(holder, _)| *holder == worker) {
-                Some((_, cut)) => cut.0.push(piece),
+                Some((_, cut)) => cut.add(piece),
                 None => cuts.push((worker, Cut(vec![piece]))),
             }
         }
@@ -180,12 +208,16 @@ fn mix(seed: u64, value: u64) -> u64 {
     XxHash64::oneshot(seed, &value.to_le_bytes())
 }
 
+/// How many hold `some` of an amount that is spread evenly over a file, rounded up.
+fn steps_for(some: u64, all: u64) -> u32 {
+    (u128::from(STEPS) * u128::from(some)).div_ceil(all.max(some).max(1).into()) as u32
+}
+
 /// One for each row group that the file is likely to have.
 fn pieces(file: &DataFile) -> impl Iterator<Item = Range<u32>> + use<> {
-    let steps_for = |limit: u64, all: u64| (u64::from(STEPS) * limit).div_ceil(all.max(limit));
     let rows = file.statistics.num_records.unwrap_or_default();
     let length = steps_for(ROW_GROUP_ROWS, rows).min(steps_for(ROW_GROUP_BYTES, file.size));
-    let length = (length as u32).max(STEPS / MAX_PIECES);
+    let length = length.max(STEPS / MAX_PIECES);
     let starts = (0..STEPS).step_by(length as usize);
     starts.map(move |start| start..STEPS.min(start + length))
 }

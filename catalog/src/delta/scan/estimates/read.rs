@@ -103,7 +103,7 @@ async fn read_file(
     (position, count): Pick,
     wanted: Vec<usize>,
 ) -> Result<Vec<Vec<ArrayRef>>> {
-    let file = OpenFile::open(Arc::clone(&plan), metrics, position).await?;
+    let file = OpenFile::open(Arc::clone(&plan), metrics, Arc::default(), position).await?;
     let stored = wanted.iter().filter_map(|at| match &file.columns[*at] {
         FileColumn::Stored(column) => Some(column.clone()),
         _ => None,

@@ -4,6 +4,7 @@
 //! | A column of | Becomes |
 //! |---|---|
 //! | Numbers | Their offsets from the least, at the narrowest width that holds them |
+//! | Long decimals | A flag, and then numbers if all fit 64 bits |
 //! | Strings | Codes, and the lengths and bytes of the strings that those stand for |
 //! | Anything else | Arrow's stream format |
 
@@ -11,17 +12,17 @@ use std::sync::Arc;
 
 use arrow::array::{
     Array, ArrayData, ArrayRef, AsArray, Int64Array, LargeBinaryArray, LargeStringArray,
-    RecordBatch, StringViewArray, UInt32Array, UInt64Array, make_array,
+    MAX_INLINE_VIEW_LEN, RecordBatch, StringViewArray, UInt32Array, UInt64Array, make_array,
 };
 use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer, OffsetBuffer};
 use arrow::compute::take;
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef, UInt64Type};
+use arrow::datatypes::{DataType, Decimal128Type, Field, Schema, SchemaRef, UInt64Type};
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
 use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::expressions::Column;
-use sandbar_columnar::{bounds, can_widen, narrow, vectorized, widen};
+use sandbar_columnar::{bounds, can_widen, mix, narrow, vectorized, widen};
 
 use crate::distribute::Board;
 use crate::physical::arrays::batch_of;
@@ -29,7 +30,7 @@ use crate::physical::arrays::batch_of;
 /// The least value, the width of an offset, and whether the NULLs' bitmap follows.
 const HEADER_BYTES: usize = 10;
 /// So many bits choose the place where a string is remembered.
-const RECENT_BITS: u32 = 10;
+const RECENT_BITS: u32 = 12;
 /// A factor that spreads values which are alike.
 pub(super) const GOLDEN: u64 = 0x9E37_79B9_7F4A_7C15;
 /// About so many bytes become one.
@@ -84,6 +85,13 @@ impl Message {
                 pack_text(text, bytes);
             } else if let Some(values) = widen(column) {
                 pack_numbers(&values, column.nulls(), bytes);
+            } else if let Some(decimals) = column.as_primitive_opt::<Decimal128Type>() {
+                let values = short_values(decimals.values());
+                bytes.push(values.is_some().into());
+                match values {
+                    Some(values) => pack_numbers(&values, column.nulls(), bytes),
+                    None => pack_other(column, bytes)?,
+                }
             } else {
                 pack_other(column, bytes)?;
             }
@@ -113,6 +121,13 @@ impl Message {
     }
 }
 
+/// `None` unless all fit.
+fn short_values(values: &[i128]) -> Option<Vec<i64>> {
+    let fits = |all: bool, value: &i128| all & (i128::from(*value as i64) == *value);
+    let shorten = || values.iter().map(|value| *value as i64).collect();
+    values.iter().fold(true, fits).then(shorten)
+}
+
 fn pack_other(column: &ArrayRef, out: &mut Vec<u8>) -> Result<()> {
     let mut column = Arc::clone(column);
     if column.data_type().is_nested() {
@@ -136,15 +151,23 @@ fn with_own_text(data: ArrayData) -> Result<ArrayData> {
     Ok(data.into_builder().child_data(parts).build()?)
 }
 
-/// Finds repeats by their views alone. Those of a dictionary or of a join's build side are equal.
+/// Finds most repeats of a few hundred strings, without reading the whole of those that differ.
 fn pack_text(text: &StringViewArray, out: &mut Vec<u8>) {
     let (views, mut recent) = (text.views(), [0_u32; 1 << RECENT_BITS]);
     let mut firsts: Vec<usize> = Vec::new();
     let codes = views.iter().enumerate().map(|(row, view)| {
-        let folded = (*view as u64).wrapping_add(((view >> 64) as u64).rotate_left(21));
-        let place = folded.wrapping_mul(GOLDEN) >> (u64::BITS - RECENT_BITS);
-        let code = &mut recent[place as usize];
-        if firsts.get(*code as usize).map(|first| &views[*first]) != Some(view) {
+        // A view begins with the length and four bytes. A long one then has only a position.
+        let (head, is_long) = (*view as u64, *view as u32 > MAX_INLINE_VIEW_LEN);
+        let end = is_long.then(|| text.value(row).as_bytes().last_chunk());
+        let tail = end.flatten().copied();
+        let tail = tail.map_or((view >> 64) as u64, u64::from_le_bytes);
+        let place = mix(head ^ GOLDEN, tail ^ GOLDEN).wrapping_mul(GOLDEN);
+        let code = &mut recent[(place >> (u64::BITS - RECENT_BITS)) as usize];
+        let is_same = |first: &usize| {
+            views[*first] == *view
+                || is_long && views[*first] as u64 == head && text.value(*first) == text.value(row)
+        };
+        if !firsts.get(*code as usize).is_some_and(is_same) {
             *code = firsts.len() as u32;
             firsts.push(row);
         }
@@ -256,7 +279,9 @@ pub(super) fn unpack(
         let (mut bytes, data_type) = (cells.as_binary::<i64>().value(row), field.data_type());
         if *data_type == DataType::Utf8View {
             unpack_text(bytes, rows).ok_or_else(damaged)
-        } else if can_widen(data_type) {
+        } else if can_widen(data_type)
+            || matches!(data_type, DataType::Decimal128(..)) && bytes.split_off_first() == Some(&1)
+        {
             let (values, nulls) = unpack_numbers(&mut bytes, rows).ok_or_else(damaged)?;
             narrow(values, nulls, data_type)
         } else {
@@ -276,10 +301,20 @@ mod tests {
     use super::*;
 
     #[test]
+    fn copies_of_a_long_string_travel_once_and_its_near_twins_apart() {
+        let twins = ["same start, 1, same ending", "same start, 2, same ending"];
+        let text = StringViewArray::from_iter_values((0..1000).map(|row| twins[row / 500]));
+        let mut bytes = Vec::new();
+        pack_text(&text, &mut bytes);
+        assert!(bytes.len() < 1100, "{}", bytes.len());
+        assert_eq!(*unpack_text(&bytes, 1000).unwrap().as_string_view(), text);
+    }
+
+    #[test]
     fn rows_come_back_as_they_were() {
         let numbers = |values: [Option<i64>; 3]| Arc::new(Int64Array::from(values.to_vec())) as _;
-        let decimals = |precision| {
-            let values = Decimal128Array::from(vec![Some(-5), None, Some(10_i128.pow(17))]);
+        let decimals = |precision, last: i128| {
+            let values = Decimal128Array::from(vec![Some(-5), None, Some(last)]);
             Arc::new(values.with_precision_and_scale(precision, 2).unwrap()) as _
         };
         let text = vec![Some("longer than twelve bytes"), None, Some("")];
@@ -289,8 +324,10 @@ mod tests {
             numbers([Some(-1), Some(255), None]),
             numbers([Some(0), Some(1 << 32), Some(1 << 16)]),
             numbers([Some(i64::MAX), None, Some(i64::MIN)]),
-            decimals(18),
-            decimals(38),
+            decimals(18, 10_i128.pow(17)),
+            decimals(38, i64::MIN.into()),
+            decimals(38, 1 << 63),
+            decimals(38, -1 << 64),
             Arc::new(Date32Array::from(vec![None, Some(-3), Some(70_000)])),
             Arc::new(Float64Array::from(vec![-0.0, f64::NAN, 1.5])),
             Arc::new(BooleanArray::from(vec![Some(true), None, Some(false)])),

@@ -17,6 +17,7 @@ use datafusion::physical_plan::execution_plan::Boundedness;
 use datafusion_distributed::DistributedTaskContext;
 use futures::stream::Fuse;
 use futures::{StreamExt, TryStreamExt, stream};
+use sandbar_common::take_turns;
 
 use crate::Plan;
 use crate::distribute::Board;
@@ -89,7 +90,7 @@ impl Packer {
         let ways = self.router.as_ref().map_or(1, Router::ways);
         let mut message = Message::new(&self.packed);
         while message.size() < MAX_HELD_BYTES.min(ways * MESSAGE_BYTES)
-            && let Some(rows) = self.next_rows(ways * self.batch_rows / 2).await?
+            && let Some(rows) = self.next_rows(ways * self.batch_rows / 4).await?
         {
             let parts = match &mut self.router {
                 Some(router) => router.split(rows)?,
@@ -145,7 +146,11 @@ impl Operator for Unpack {
             let (shared, rows) = (Arc::clone(&shared), 0..message.num_rows());
             stream::iter(rows).map(move |row| unpack(&message, row, &shared.0, &shared.1))
         });
-        Ok(batches.try_flatten().boxed())
+        let in_turns = batches.try_flatten().then(async |batch| {
+            take_turns().await;
+            batch
+        });
+        Ok(in_turns.boxed())
     }
 }
 

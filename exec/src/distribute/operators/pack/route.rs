@@ -86,6 +86,7 @@ impl Owners {
             let (_, owners) = &spans[spans.partition_point(|(start, _)| start <= key) - 1];
             let one_of = |count: usize| mix(*key as u64, GOLDEN) as usize % count;
             match owners.len() {
+                1 => taken[owners[0]].push(row),
                 0 if is_once => taken[one_of(workers)].push(row),
                 count if is_once => taken[owners[one_of(count)]].push(row),
                 _ => owners.iter().for_each(|worker| taken[*worker].push(row)),

@@ -1,11 +1,13 @@
 //! The process's allocator.
 
+mod recent;
+
 use std::ffi::c_long;
 
 use libmimalloc_sys::{mi_option_set_default, mi_option_t};
 
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: recent::RecentFirst = recent::RecentFirst;
 
 /// mimalloc's `mi_option_purge_delay`, for which the crate has no name.
 const PURGE_DELAY: mi_option_t = 15;
