@@ -114,8 +114,8 @@ impl Placer<'_> {
                 }
             }
         };
-        let plan = join.over([&build, &probe].map(|side| Arc::clone(&side.plan)));
-        let plan = self.routed(plan, reach)?;
+        let inputs = [&build, &probe].map(|side| Arc::clone(&side.plan));
+        let plan = self.routed(join.over(inputs, self.shares(reach)), reach)?;
         Ok(Some(Spread {
             keys: probe.keys_in(&plan, 1),
             ..Spread::over(plan, [&build, &probe])
@@ -145,11 +145,20 @@ impl Placer<'_> {
         if !join.spec.emits_leftovers() && self.replica(&left)?.is_some() {
             return Ok(None);
         }
-        let plan = self.routed(join.over([Arc::clone(&build.plan), whole]), Reach::Stage)?;
+        let plan = join.over([Arc::clone(&build.plan), whole], self.layout.workers);
+        let plan = self.routed(plan, Reach::Stage)?;
         Ok(Some(Spread {
             keys: build.keys_in(&plan, 0),
             ..Spread::over(plan, [build, probe])
         }))
+    }
+
+    /// Filters stop at their stage when no worker has all the build rows.
+    fn shares(&self, reach: Reach) -> usize {
+        match reach {
+            Reach::Stage => self.layout.workers,
+            Reach::Worker => 1,
+        }
     }
 
     /// The part of an `amount` that is for other workers than those that have it.
@@ -222,8 +231,8 @@ impl Placer<'_> {
         };
         let build = send(build, &build_keys, moves[0])?;
         let probe = send(probe, &probe_keys, moves[1])?;
-        let plan = join.over([&build, &probe].map(|side| Arc::clone(&side.plan)));
-        let plan = self.routed(plan, Reach::Stage)?;
+        let inputs = [&build, &probe].map(|side| Arc::clone(&side.plan));
+        let plan = self.routed(join.over(inputs, self.layout.workers), Reach::Stage)?;
         Ok(Spread {
             keys: probe.keys_in(&plan, 1).or_else(|| build.keys_in(&plan, 0)),
             ..Spread::over(plan, [&build, &probe])
@@ -255,7 +264,8 @@ impl Placer<'_> {
             false => JoinType::RightSemi,
         };
         probe.map(|probe| {
-            let semi = SharedHashJoinExec::semi(kind, [kept.plan, probe], on, spec.null_keys)?;
+            let (inputs, shares) = ([kept.plan, probe], self.shares(reach));
+            let semi = SharedHashJoinExec::semi(kind, inputs, on, spec.null_keys, shares)?;
             self.routed(semi, reach)
         })
     }

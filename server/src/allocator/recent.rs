@@ -178,7 +178,10 @@ mod tests {
                 let class = Class::of(Layout::from_size_align(size, alignment).unwrap()).unwrap();
                 assert!((size..=size + (size / 4).max(15)).contains(&class.layout.size()));
                 assert!(class.layout.align() >= alignment);
-                assert_eq!(*layouts[class.number].get_or_insert(class.layout), class.layout);
+                assert_eq!(
+                    *layouts[class.number].get_or_insert(class.layout),
+                    class.layout
+                );
             }
         }
     }
@@ -201,7 +204,11 @@ mod tests {
             bytes.extend((bytes.len()..size).map(|at| (at % 251) as u8));
         }
         while !bytes.is_empty() {
-            assert!((0..).zip(&bytes).all(|(at, byte)| *byte == (at % 251) as u8));
+            assert!(
+                (0..)
+                    .zip(&bytes)
+                    .all(|(at, byte)| *byte == (at % 251) as u8)
+            );
             bytes.truncate(bytes.len() * 3 / 4);
             bytes.shrink_to_fit();
         }

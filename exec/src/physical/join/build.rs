@@ -15,7 +15,7 @@ use sandbar_columnar::compact;
 use tokio::sync::watch;
 
 use super::SharedHashJoinExec;
-use super::index::{BuildKeys, Index};
+use super::index::{BuildKeys, Index, MAX_PRETENDED_MEMBERS};
 use super::leftovers::Probing;
 use super::parts::{Side, Split};
 use super::publish::publish;
@@ -112,6 +112,7 @@ impl BuildSide {
     pub(super) async fn new(
         columns: &[ArrayRef],
         spec: &JoinSpec,
+        shares: usize,
         cores: usize,
         memory: &MemoryReservation,
         held: Arc<MemoryReservation>,
@@ -130,6 +131,7 @@ impl BuildSide {
         let keys = Arc::new(BuildKeys {
             columns: KeyColumn::all_of(&key_arrays)?,
             rows,
+            worth: rows.max(MAX_PRETENDED_MEMBERS.min(rows.saturating_mul(shares))),
             nulls_are_equal: spec.null_keys == NullKeys::Equal,
             needs_rows: spec.needs_build_rows(),
         });
@@ -259,7 +261,8 @@ impl Reader {
         let (join, memory, time) = (&self.join, &self.memory, self.build_time());
         let _timer = time.timer();
         let cores = self.context.session_config().target_partitions();
-        let build = BuildSide::new(columns, &join.spec, cores, memory, Arc::clone(memory)).await?;
+        let (spec, held) = (&join.spec, Arc::clone(memory));
+        let build = BuildSide::new(columns, spec, spec.shares, cores, memory, held).await?;
         let keys = join.spec.keys_among(columns);
         match publish(
             &join.filters,

@@ -16,10 +16,15 @@ use crate::physical::keys::{
 };
 use crate::physical::parallel::each_range;
 
+/// A bitmap is sized for at most so many more members than it has.
+pub(super) const MAX_PRETENDED_MEMBERS: usize = 1 << 19;
+
 /// The build side's keys, and how they are to be indexed.
 pub(super) struct BuildKeys {
     pub(super) columns: Vec<KeyColumn>,
     pub(super) rows: usize,
+    /// A bitmap may be as large as for so many members, which are at least the rows.
+    pub(super) worth: usize,
     pub(super) nulls_are_equal: bool,
     /// Otherwise it is enough to know whether a key is there.
     pub(super) needs_rows: bool,
@@ -132,7 +137,7 @@ impl Index {
     ) -> Result<Arc<Self>> {
         if let [key] = &keys.columns[..]
             && (key.as_slice().nulls.is_none() || !keys.nulls_are_equal)
-            && let Some(members) = bitmap_of(&keys, 0, keys.rows, cores, memory).await?
+            && let Some(members) = bitmap_of(&keys, 0, keys.worth, cores, memory).await?
         {
             return Self::ranked(keys, members, cores, memory).await;
         }

@@ -96,9 +96,14 @@ impl SharedHashJoinExec {
         [&self.left, &self.right].map(Arc::clone)
     }
 
-    /// The same join of other inputs, with nothing known of its rows' order.
-    pub(crate) fn over(&self, inputs: [Plan; 2]) -> Plan {
-        Arc::new(Self::unordered(inputs, Arc::clone(&self.spec), self.fetch))
+    /// The same join of other inputs, with nothing known of its rows' order. The build rows are
+    /// one of so many `shares`.
+    pub(crate) fn over(&self, inputs: [Plan; 2], shares: usize) -> Plan {
+        let spec = JoinSpec {
+            shares,
+            ..JoinSpec::clone(&self.spec)
+        };
+        Arc::new(Self::unordered(inputs, Arc::new(spec), self.fetch))
     }
 
     fn unordered(inputs: [Plan; 2], spec: Arc<JoinSpec>, fetch: Option<usize>) -> Self {
@@ -112,11 +117,13 @@ impl SharedHashJoinExec {
         inputs: [Plan; 2],
         on: Vec<(PhysicalExprRef, PhysicalExprRef)>,
         null_keys: NullKeys,
+        shares: usize,
     ) -> Result<Plan> {
         let [left, right] = inputs.each_ref().map(|it| it.schema());
         let (schema, origins) = build_join_schema(&left, &right, &kind);
         let spec = JoinSpec::new(kind, on, null_keys, (schema.into(), origins), None, &left)?;
-        Ok(Arc::new(Self::unordered(inputs, Arc::new(spec), None)))
+        let spec = Arc::new(JoinSpec { shares, ..spec });
+        Ok(Arc::new(Self::unordered(inputs, spec, None)))
     }
 
     /// Lets the stages that wait for this join's filters go on, with whatever it has sent.

@@ -12,7 +12,7 @@ use datafusion::physical_expr::expressions::{BinaryExpr, InListExpr, lit};
 use datafusion::physical_expr::{PhysicalExprRef, conjunction};
 use sandbar_columnar::{Bloom, KeyFilter, narrow};
 
-use super::index::{BuildKeys, Index, bitmap_of};
+use super::index::{BuildKeys, Index, MAX_PRETENDED_MEMBERS, bitmap_of};
 use crate::physical::keys::bounds;
 use crate::physical::parallel::each_range;
 use crate::physical::subscriber::Subscriber;
@@ -24,7 +24,6 @@ const FEW_KEYS: usize = 1 << 16;
 /// A bitmap is exact, and quicker to test than a Bloom filter. For a large scan it is worth having
 /// a sparse one, as large as that of one member for so many of the scan's rows.
 const SCANNED_ROWS_PER_MEMBER: usize = 48;
-const MAX_PRETENDED_MEMBERS: usize = 1 << 19;
 
 /// `subscribers` and `arrays` have an item for each key.
 pub(super) async fn publish(
@@ -84,7 +83,7 @@ async fn key_filter(
     memory: &MemoryReservation,
 ) -> Result<KeyFilter> {
     let worth = keys
-        .rows
+        .worth
         .max((scanned / SCANNED_ROWS_PER_MEMBER).min(MAX_PRETENDED_MEMBERS));
     if let Some(members) = bitmap_of(keys, at, worth, cores, memory).await? {
         return Ok(KeyFilter::Exact(Arc::new(members)));

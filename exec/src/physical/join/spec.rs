@@ -53,6 +53,8 @@ pub(crate) struct JoinSpec {
     pub(super) stored: Vec<(PhysicalExprRef, DataType)>,
     /// Positions in `stored`.
     pub(super) build_keys: Vec<usize>,
+    /// The workers that the build rows are divided among. Each has keys from all over their range.
+    pub(super) shares: usize,
 }
 
 impl JoinSpec {
@@ -117,6 +119,7 @@ impl JoinSpec {
             residual: None,
             stored: Vec::new(),
             build_keys: Vec::new(),
+            shares: 1,
         };
         for (key, _) in &on {
             let at = spec.store(key, left)?;

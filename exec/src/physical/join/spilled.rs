@@ -199,7 +199,8 @@ impl SpilledJoin {
         // `memory` has room for the index already.
         let free: Arc<dyn MemoryPool> = Arc::new(UnboundedMemoryPool::default());
         let free = MemoryConsumer::new("").register(&free);
-        let mut build = BuildSide::new(rows.columns(), &self.spec, 1, &free, memory.into()).await?;
+        let mut build =
+            BuildSide::new(rows.columns(), &self.spec, 1, 1, &free, memory.into()).await?;
         build.all_rows = self.build_rows;
         Ok(Arc::new(build))
     }

@@ -29,6 +29,7 @@ impl Travels for SharedHashJoinExec {
             out.expr(filter.expression())?;
             out.list(filter.column_indices(), write_origin)
         })?;
+        out.number(spec.shares);
         out.optional_number(join.fetch);
         out.list(join.filters.iter(), |out, scans| {
             out.list(scans, |out, scan| scan.write(out))
@@ -41,7 +42,7 @@ impl Travels for SharedHashJoinExec {
         let [left, right] = inputs.each_ref().map(|side| side.schema());
         let join_type = protobuf::JoinType::try_from(from.number()? as i32)
             .map_err(|error| internal_datafusion_err!("A join cannot be decoded: {error}"))?;
-        let spec = JoinSpec::new(
+        let mut spec = JoinSpec::new(
             JoinType::from(join_type),
             from.list(|from| Ok((from.expr(&left)?, from.expr(&right)?)))?,
             from.one_of(&[NullKeys::Unequal, NullKeys::Equal, NullKeys::Unknown])?,
@@ -53,6 +54,7 @@ impl Travels for SharedHashJoinExec {
             })?,
             &left,
         )?;
+        spec.shares = from.number()?;
         let join = Self::unordered(inputs, Arc::new(spec), from.optional_number()?);
         let filters = from.list(|from| from.list(Subscriber::read))?.into();
         Ok(Arc::new(Self { filters, ..join }))
