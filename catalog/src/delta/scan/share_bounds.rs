@@ -143,10 +143,11 @@ impl FileBounds {
     /// The files that hardly overlap the others, and so are likely to be sorted themselves.
     pub(super) fn apart(&self) -> impl Iterator<Item = (u32, Values)> {
         let overlaps = shared_values(self.0.iter().map(|it| it.1.clone()));
-        self.0.iter().cloned().filter(move |(_, values)| {
+        let apart = self.0.iter().filter(move |(_, values)| {
             let share = rows_within(&overlaps, &[(values.clone(), 1)]);
             self.0.len() > 1 && share <= MAX_CONTESTED_SHARE
-        })
+        });
+        apart.cloned()
     }
 }
 
