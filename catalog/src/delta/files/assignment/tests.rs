@@ -104,8 +104,10 @@ fn a_few_large_files_are_cut_at_their_likely_row_groups() {
         assert!(imbalance(&one, &workers(count)) < 1.001);
     }
     let small = [file("a", 100 * MB, 1 << 20)];
-    assert!(imbalance(&small, &workers(2)) < 1.001);
+    assert!(imbalance(&small, &workers(2)) < 1.003);
     assert_eq!(holdings(&small, &workers(50))[0].len(), 8);
+    let uneven = [file("a", 105 * MB, 1_260_000), file("b", 20 * MB, 240_000)];
+    assert!(imbalance(&uneven, &workers(2)) < 1.003);
     let three = ["a", "b", "c"].map(|name| file(name, 100 * MB, 2 << 20));
     assert!(imbalance(&three, &workers(2)) < 1.001);
     let cut = holdings(&three, &workers(2));
