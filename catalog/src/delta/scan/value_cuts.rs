@@ -8,9 +8,9 @@ use std::sync::Arc;
 
 use arrow::array::UInt32Array;
 use datafusion::common::Result;
-use datafusion::logical_expr::Operator::{self, And, GtEq, Lt, Or};
-use datafusion::physical_expr::PhysicalExprRef;
-use datafusion::physical_expr::expressions::{BinaryExpr, Column, IsNullExpr, lit};
+use datafusion::logical_expr::Operator::{GtEq, Lt, Or};
+use datafusion::physical_expr::expressions::{Column, binary, is_null, lit};
+use datafusion::physical_expr::{PhysicalExprRef, conjunction};
 use serde::{Deserialize, Serialize};
 
 use super::plan::ScanPlan;
@@ -65,30 +65,15 @@ impl ScanPlan {
         let key: PhysicalExprRef = Arc::new(Column::new(field.name(), by.column));
         let compare = |operator, bound: Option<i64>| {
             let bound = bound.map(|bound| scalar_of(bound, field.data_type()));
-            bound.map(|bound| Ok(binary(Arc::clone(&key), operator, lit(bound?))))
+            bound.map(|bound| binary(Arc::clone(&key), operator, lit(bound?), &self.schema))
         };
         let parts = cut.limits_in(&by.values).map(|(first, end)| {
             let tests = compare(GtEq, first).into_iter().chain(compare(Lt, end));
-            joined(tests, And, true)
+            tests.collect::<Result<Vec<_>>>().map(conjunction)
         });
-        let is_null = Arc::new(IsNullExpr::new(Arc::clone(&key))) as PhysicalExprRef;
-        joined(
-            parts.chain(cut.is_first().then_some(Ok(is_null))),
-            Or,
-            false,
-        )
+        let nulls = cut.is_first().then(|| is_null(Arc::clone(&key)));
+        let either = |left: Result<_>, right: Result<_>| binary(left?, Or, right?, &self.schema);
+        let any = parts.chain(nulls).reduce(either);
+        any.unwrap_or_else(|| Ok(lit(false)))
     }
-}
-
-fn binary(left: PhysicalExprRef, operator: Operator, right: PhysicalExprRef) -> PhysicalExprRef {
-    Arc::new(BinaryExpr::new(left, operator, right))
-}
-
-fn joined(
-    tests: impl Iterator<Item = Result<PhysicalExprRef>>,
-    operator: Operator,
-    of_none: bool,
-) -> Result<PhysicalExprRef> {
-    let all = tests.reduce(|left, right| Ok(binary(left?, operator, right?)));
-    all.unwrap_or_else(|| Ok(lit(of_none)))
 }
